@@ -1,0 +1,1 @@
+"""Timings of magtwin beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,6 @@
+"""Hardware in the loop: virtual, emulated, replayed and real devices."""
+
+import lazy_loader
+
+# The public names are in __init__.pyi. Each loads on first use, so that commands start fast.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

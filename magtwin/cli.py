@@ -1,0 +1,48 @@
+"""The `magtwin` command. A command's module is imported only when that command runs."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from twin.errors import InputError
+
+# Each name maps to `magtwin.commands.<module>:<function>` and its line in `--help`.
+COMMANDS = {
+    "demo": ("demo:demo", "Simulate a bench, solve it, score it and write a report."),
+    "init": ("init:init", "Copy a built-in bench to edit."),
+    "generate": ("generate:generate", "Write a dataset of simulated runs."),
+    "validate": ("validate:validate", "Score a method on the twin, on devices or on a recording."),
+    "locate": ("locate:locate", "Track a magnet through a table of readings."),
+    "calibrate": ("calibrate:app", "Calibrate a sensor from a tumble, or an array from poses."),
+    "galvanometer": ("galvanometer:galvanometer", "Fit the horizontal field to deflections."),
+    "identify": ("identify:identify", "Fit the twin to a recording."),
+    "compare": ("compare:compare", "Report the gap between a bench's twin and a recording."),
+    "export": ("export:export", "Write a recording as CSV, NumPy or MATLAB."),
+    "check": ("check:check", "Say whether each of a bench's devices works."),
+    "record": ("record:record", "Perform a bench's procedure on devices and record it."),
+    "emulate": ("emulate:emulate", "Serve a bench's instruments until stopped."),
+    "train": ("train:train", "Train a network on the twin or on a dataset."),
+    "predict": ("predict:predict", "Apply a saved network to a recording."),
+    "study": ("study:study", "Rerun a paper beside our methods."),
+    "show": ("show:show", "Draw a bench, a recording or a dataset."),
+    "view": ("view:view", "Watch a bench live in a browser."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit with 0 for success, 1 for a result that cannot be trusted and 2 for bad input."""
+    app = App(name="magtwin", help="A digital twin of magnetic-sensing benches.")
+    for name, (target, summary) in COMMANDS.items():
+        app.command(f"magtwin.commands.{target}", name=name, help=summary)
+    try:
+        status = app(
+            arguments, result_action="return_value", print_error=False, exit_on_error=False
+        )
+    except (InputError, CycloptsError) as error:
+        print("magtwin:", *str(error).split(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("magtwin: interrupted", file=sys.stderr)
+        return 130
+    return int(status or 0)

@@ -1,0 +1,78 @@
+"""The numba decorators that all compiled code uses.
+
+numba's own disk cache notices changes to a function's file, but not to its callees in other files,
+and it cannot tell apart closures over different kernels. Ours is keyed on all of them.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import is_jitted
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# `nnan` and `ninf` would drop the checks for singular places. `reassoc` would undo the forms that
+# avoid cancellation, and make the last bits depend on where a point falls in a vector.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
+
+
+def compiled(function: F, **options: Any) -> F:
+    """Compile on first use and keep the machine code on disk. For functions that Python calls."""
+    if closure := [cell.cell_contents for cell in function.__closure__ or ()]:
+        # The name picks the cache file and the linker symbol, so each closure needs its own.
+        function.__qualname__ += "_" + _digest([_name(value) for value in closure])[:12]
+    dispatcher = numba.njit(function, **(_OPTIONS | options))
+    if is_jitted(dispatcher) and Path(function.__code__.co_filename).is_file():
+        dispatcher._cache = _SourceKeyedCache(function)
+    return cast(F, dispatcher)
+
+
+def inlined(function: F, **options: Any) -> F:
+    """Compile into each caller, so that the caller's loop can vectorise. For scalar kernels."""
+    return cast(F, numba.njit(function, **(_OPTIONS | {"forceinline": True} | options)))
+
+
+class _SourceKeyedCache(FunctionCache):  # type: ignore[misc]
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        files = sorted({__file__, *_source_files(self._py_func, set())})
+        return signature, codegen.magic_tuple(), _digest([_file_digest(file) for file in files])
+
+
+def _source_files(function: FunctionType, seen: set[FunctionType]) -> Iterator[str]:
+    """The files of `function`, of the modules it names and of all that it calls."""
+    seen.add(function)
+    yield function.__code__.co_filename
+    names = function.__code__.co_names
+    used = [function.__globals__.get(name) for name in names]
+    used += [cell.cell_contents for cell in function.__closure__ or ()]
+    modules = [value for value in used if isinstance(value, ModuleType)]
+    used += [vars(module).get(name) for module in modules for name in names]
+    for value in used:
+        # An intrinsic keeps its Python definition in `_defn`.
+        callee = value.py_func if is_jitted(value) else getattr(value, "__dict__", {}).get("_defn")
+        if isinstance(callee, FunctionType) and callee not in seen:
+            yield from _source_files(callee, seen)
+
+
+def _name(value: Any) -> str:
+    function = getattr(value, "py_func", value)
+    if not isinstance(function, FunctionType):
+        return repr(value)
+    closure = [_name(cell.cell_contents) for cell in function.__closure__ or ()]
+    return f"{function.__module__}.{function.__qualname__}{closure}"
+
+
+@cache
+def _file_digest(file: str) -> str:
+    path = Path(file)
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else file
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()

@@ -1,0 +1,16 @@
+"""The error that bad input raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause and the place."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: its likely spelling, or else the choices."""
+    names = list(known)
+    if close := get_close_matches(word, names, n=1, cutoff=0.7):
+        return f"did you mean {close[0]}?"
+    return f"choose from {', '.join(names)}" if names else "there are none to choose from"
