@@ -1,0 +1,14 @@
+from .export import check_output as check_output
+from .export import write_table as write_table
+from .formats import read_table as read_table
+from .options import DEFAULTS as DEFAULTS
+from .options import TableOptions as TableOptions
+from .readings import Readings as Readings
+from .readings import read_readings as read_readings
+from .readings import to_readings as to_readings
+from .sensors import Sensors as Sensors
+from .sensors import match_names as match_names
+from .sensors import read_sensors as read_sensors
+from .table import Column as Column
+from .table import Table as Table
+from .table import TableWarning as TableWarning

@@ -1,0 +1,186 @@
+"""Where a text's table starts, what separates its cells, and what its columns are called."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+from twin.tables import cells
+from twin.tables.headings import find_unit, key, normal, split_heading
+
+SPACE = " "
+_SEPARATORS = ("\t", ";", ",", "|", SPACE)
+_NOTE = re.compile(r"[#%/\s\"]*([^\W\d][^:=,;\t]*?)\s*[:=,;\t]\s*(.*?)[\s,;\"]*")
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`start` is the index of the first line under the header; `numeric` marks value columns."""
+
+    separator: str
+    start: int
+    headings: list[str] | None
+    units: list[str | None]
+    numeric: list[bool]
+    notes: dict[str, str]
+
+
+def split(line: str, separator: str) -> Row:
+    if separator == SPACE:
+        line = re.sub(r"[ \t]+", SPACE, line.strip(" \t"))
+    row = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in row]
+
+
+def trimmed(row: Row) -> Row:
+    """A row without its empty cells at the end."""
+    return row[: max((i + 1 for i, cell in enumerate(row) if cell), default=0)]
+
+
+def is_comment(cell: str) -> bool:
+    return cell.startswith(("#", "%", "//")) and not cells.is_missing(cell)
+
+
+def is_value(cell: str) -> bool:
+    # Only the pattern of digits matters, and a table has few patterns.
+    return len(cell) < 64 and _is_value(cell.translate(_SAME_DIGIT))
+
+
+_SAME_DIGIT = str.maketrans("23456789", "1" * 8)
+_is_value = lru_cache(maxsize=4096)(cells.is_value)
+
+
+def find_layout(lines: list[str], separator: str | None = None) -> Layout | None:
+    """The layout shown by a text's first lines, or None if they hold no table of numbers."""
+    separator = separator or max(_SEPARATORS, key=lambda each: _merit(lines, each))
+    rows = [split(line, separator) for line in lines]
+    width, data = _data_rows(rows)
+    numeric = [_is_numeric([row[i] for row in data]) for i in range(width)]
+    first = next((i for i, row in enumerate(rows) if _is_clean(row, numeric)), None)
+    if first is None:
+        return None
+    above = [_heading_cells(line, separator, numeric) for line in lines[:first]]
+    top = next((i for i in reversed(range(first)) if _is_header(above[i], numeric)), None)
+    if top is None:
+        while first and len(rows[first - 1]) == width and _is_damaged(rows[first - 1]):
+            first -= 1
+        return Layout(separator, first, None, [None] * width, numeric, _notes(lines[:first]))
+    start, units = top + 1, [None] * width
+    under = next((i for i in range(start, first) if _is_units(above[i])), None)
+    if under is not None:
+        start, units = under + 1, _units(above[under], width)
+    groups = _padded(above[top - 1], width) if top else [""] * width
+    headings = _grouped(_padded(above[top], width), groups)
+    return Layout(separator, start, headings, units, numeric, _notes(lines[:top]))
+
+
+def _data_rows(rows: list[Row]) -> tuple[int, list[Row]]:
+    """The width at which rows hold the most values, and those rows."""
+    counts = [0 if row and is_comment(row[0]) else sum(map(is_value, row)) for row in rows]
+    totals: Counter[int] = Counter()
+    for row, count in zip(rows, counts, strict=True):
+        totals[len(row)] += count
+    width = max(totals, key=totals.__getitem__, default=0)
+    return width, [row for row, n in zip(rows, counts, strict=True) if n and len(row) == width]
+
+
+def _merit(lines: list[str], separator: str) -> float:
+    """Values that a separator sets free, less the numbers that it leaves run together."""
+    _, data = _data_rows([split(line, separator) for line in lines[-40:]])
+    merit = sum(
+        1 if is_value(cell) and not re.search(r"\d \d{3}", cell) else -_is_run_together(cell)
+        for row in data
+        for cell in row
+    )
+    # Spaces also stand inside text cells, so they must do clearly better.
+    return merit * (0.6 if separator == SPACE else 1)
+
+
+def _is_run_together(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+.\d]+[\s,;|][-+.\deE\s,;|]*", cell))
+
+
+def _is_numeric(column: Row) -> bool:
+    filled = [cell for cell in column if cell.strip("-")]
+    return bool(filled) and 2 * sum(map(is_value, filled)) >= len(filled)
+
+
+def _value_cells(row: Row, numeric: list[bool]) -> Row:
+    return [cell for cell, wanted in zip(row, numeric, strict=False) if wanted and cell]
+
+
+def _is_clean(row: Row, numeric: list[bool]) -> bool:
+    values = _value_cells(row, numeric)
+    fits = len(trimmed(row)) <= len(numeric) and 2 * len(values) > sum(numeric)
+    return fits and not is_comment(row[0]) and all(map(is_value, values))
+
+
+def _is_damaged(row: Row) -> bool:
+    return 2 * sum(map(is_value, row)) > len(row) and not is_comment(row[0])
+
+
+def _heading_cells(line: str, separator: str, numeric: list[bool]) -> Row:
+    """A line's cells, taken as headings: these may be commented out or hold spaces."""
+    line = re.sub(r"^\s*(?:[#%]+|//) *(?=[^\s,;])", "", line)
+    if separator != SPACE:
+        return split(line, separator)
+    line = line.strip().removesuffix("|").strip()
+    glued = re.sub(r"\s+(?=[(\[/])|(?<=/)\s+", "", line)
+    for row in (re.split(r"\s*\t\s*|\s{2,}", line), split(glued, SPACE), split(line, ",")):
+        if len(row) == len(numeric):
+            return row
+    row = []
+    for word in split(line, SPACE):
+        if row and find_unit(word) and not split_heading(row[-1])[1] and not _is_units(row):
+            row[-1] += f" {word}"
+        else:
+            row.append(word)
+    return row if len(row) == len(numeric) or _is_units(row) else []
+
+
+def _is_header(row: Row, numeric: list[bool]) -> bool:
+    names = _value_cells(row, numeric)
+    if sum(map(is_value, names)) > 0 or _is_units(row) or "```" in "".join(row[:1]):
+        return False
+    is_rule = not any(re.search(r"\w", name) for name in names)
+    return 2 * len(names) > sum(numeric) and not is_rule
+
+
+def _is_units(row: Row) -> bool:
+    """Whether a row holds units. As headings, t, H, A and the like are names."""
+    filled = [cell for cell in row if cell.strip("-–")]
+    units = [c for c in filled if find_unit(c) or re.fullmatch(r"[(\[].*[)\]]|\S+/\S+|%|°\w", c)]
+    looks_named = any(key(cell) in ("x", "y", "z", "b", "i", "bx", "theta") for cell in filled)
+    return bool(filled) and 2 * len(units) > len(filled) and not looks_named
+
+
+def _units(row: Row, width: int) -> list[str | None]:
+    return [normal(cell).strip("()[]-") or None for cell in _padded(row, width)]
+
+
+def _padded(row: Row, width: int) -> Row:
+    return (row + [""] * width)[:width]
+
+
+def _grouped(headings: Row, groups: Row) -> Row:
+    """Headings with the merged cells above them, where those tell them apart or give a unit."""
+    repeated = {name for name, count in Counter(headings).items() if name and count > 1}
+    result, group = [], ""
+    for heading, above in zip(headings, groups, strict=True):
+        group = above or group
+        name, unit = split_heading(group)
+        if not heading:
+            heading = above
+        elif heading in repeated or (key(heading) in ("x", "y", "z") and find_unit(unit)):
+            has_unit = split_heading(heading)[1] or not unit
+            heading = f"{name} {heading}".strip() + ("" if has_unit else f" ({unit})")
+        result.append(heading)
+    return result
+
+
+def _notes(lines: list[str]) -> dict[str, str]:
+    matches = (_NOTE.fullmatch(line[:200]) for line in lines)
+    return {key(match[1]): match[2] for match in matches if match}

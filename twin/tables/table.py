@@ -1,0 +1,208 @@
+"""A table of named columns, and the quantities that commands take from it."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.errors import InputError
+from twin.tables.headings import COUNTS, find_unit, key, split_heading
+from twin.tables.options import DEFAULTS, TableOptions
+
+Floats = NDArray[np.float64]
+
+_EXAMPLE_UNITS = {"field": "uT", "length": "mm", "time": "ms", "current": "mA", "angle": "deg"}
+_UNIT_OPTIONS = {"field": "unit", "length": "length_unit", "time": "time_unit"}
+
+
+class TableWarning(UserWarning):
+    """Part of a table was left out or could not be read."""
+
+
+class Skipped(NamedTuple):
+    """A line among the data that is not a row."""
+
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column. `heading` is as the file has it; `name` and `unit` are its two parts.
+
+    `values` is in the file's unit, with NaN where a cell holds no number. `text` holds the cells
+    of a column of words. A `clock` column was dates or times of day, and is now seconds.
+    """
+
+    heading: str
+    name: str
+    unit: str | None
+    values: Floats
+    text: NDArray[np.object_] | None = None
+    clock: bool = False
+
+    @classmethod
+    def headed(cls, heading: str, values: Floats, unit: str | None = None) -> "Column":
+        """A numeric column; `unit` serves where the heading names none."""
+        name, own_unit = split_heading(heading)
+        return cls(heading, name, own_unit or unit, values)
+
+    def renamed(self, heading: str) -> "Column":
+        name, unit = split_heading(heading)
+        unit = self.unit if self.clock else unit or self.unit
+        return replace(self, heading=heading, name=name, unit=unit)
+
+    @cached_property
+    def key(self) -> str:
+        return key(self.name)
+
+    @property
+    def dimension(self) -> str | None:
+        unit = find_unit(self.unit)
+        return unit.dimension if unit else None
+
+    def labels(self) -> list[str]:
+        """The cells as text, whether they hold words or numbers."""
+        if self.text is not None:
+            return list(self.text)
+        return ["" if np.isnan(value) else f"{value:.15g}" for value in self.values]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A user's table. Row `i` stood on line `lines[i]` of `source`.
+
+    `notes` holds the "name: value" lines above the header, by the name's key. A table that was
+    not `named` by a header or by the user has columns "column 1", "column 2"...
+    """
+
+    source: str
+    columns: tuple[Column, ...]
+    lines: NDArray[np.int64]
+    skipped: tuple[Skipped, ...] = ()
+    notes: dict[str, str] = field(default_factory=dict)
+    named: bool = True
+    options: TableOptions = DEFAULTS
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int) -> str:
+        """Where a row stands, for a message."""
+        return f"{self.source}, line {self.lines[row]}"
+
+    def rows(self, rows: NDArray[np.int64] | NDArray[np.bool_]) -> "Table":
+        """Some of the rows, by index or by mask."""
+        columns = tuple(
+            replace(c, values=c.values[rows], text=None if c.text is None else c.text[rows])
+            for c in self.columns
+        )
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def find(self, aliases: Sequence[str], dimension: str | None = None) -> Column | None:
+        """The column with the first of `aliases` that the table has, in any case or spelling.
+
+        A column whose unit is of another dimension is passed over.
+        """
+        columns = [c for c in self.columns if not dimension or c.dimension in (None, dimension)]
+        for alias in aliases:
+            if found := [column for column in columns if column.key == key(alias)]:
+                return self.only(found, alias)
+        return None
+
+    def need(self, aliases: Sequence[str], dimension: str | None = None) -> Column:
+        """As `find`, but falls back on the only column of that dimension, and never gives None."""
+        if column := self.find(aliases, dimension):
+            return column
+        alike = [column for column in self.columns if dimension and column.dimension == dimension]
+        if len(alike) == 1:
+            return alike[0]
+        example = "_".join(filter(None, [aliases[0], _EXAMPLE_UNITS.get(dimension or "")]))
+        raise InputError(
+            f"{self.source}: no column for {aliases[0]} among {self.headings()}; "
+            f"name it with --columns 'OLD={example}'"
+        )
+
+    def only(self, found: Sequence[Column], meaning: str) -> Column:
+        """The one column in `found`; several are ambiguous."""
+        if len(found) > 1:
+            raise InputError(
+                f"{self.source}: both {found[0].heading!r} and {found[1].heading!r} could be "
+                f"{meaning}; leave one out with --columns '{self.columns.index(found[1]) + 1}=-'"
+            )
+        return found[0]
+
+    def quantity(
+        self, aliases: Sequence[str], dimension: str | None = None, default_unit: str | None = None
+    ) -> Floats:
+        """The column with one of `aliases`, in SI, with NaN (and a warning) for bad cells.
+
+        `dimension` is "field", "length", "time", "current" or "angle", or None for plain numbers.
+        """
+        column = self.need(aliases, dimension)
+        values = self.si(column, dimension, default_unit)
+        self.report_gaps([column])
+        return values
+
+    def si(self, column: Column, dimension: str | None, default_unit: str | None = None) -> Floats:
+        """A column's values in SI; a unit that stays open is an error that names its option."""
+        self.check_numeric(column)
+        return column.values * (self.scale(column, dimension, default_unit) if dimension else 1.0)
+
+    def check_numeric(self, column: Column) -> None:
+        if column.text is not None:
+            raise InputError(
+                f"{self.place(0)}: column {column.heading!r} holds {column.text[0][:40]!r}, "
+                "not a number"
+            )
+
+    def scale(self, column: Column, dimension: str, default_unit: str | None = None) -> float:
+        """The size in SI of a column's unit."""
+        option = _UNIT_OPTIONS.get(dimension)
+        spelling = column.unit or (getattr(self.options, option) if option else None)
+        unit = find_unit(spelling or default_unit)
+        if unit and unit.dimension == dimension and unit.symbol != COUNTS:
+            return unit.scale
+        example = _EXAMPLE_UNITS[dimension]
+        fix = f"--columns '{column.heading}={column.name}_{example}'"
+        if option and not column.unit:
+            fix = f"--{option.replace('_', '-')} {example}"
+        fault = f"is in {spelling!r}, not a unit of {dimension}" if spelling else "names no unit"
+        raise InputError(
+            f"{self.source}: column {column.heading!r} {fault}; give one, such as {fix}"
+        )
+
+    def report_gaps(self, columns: Sequence[Column]) -> None:
+        """Warn, in one line, of rows where one of `columns` holds no number."""
+        gaps = np.zeros(len(self), dtype=bool)
+        for column in columns:
+            gaps |= np.isnan(column.values)
+        if not gaps.any():
+            return
+        first, *others = np.flatnonzero(gaps)
+        heading = next(column.heading for column in columns if np.isnan(column.values[first]))
+        more = f", and numbers are missing on {listed(self.lines[others])}" if others else ""
+        warn(f"{self.place(first)}: {heading!r} is not a number (NaN){more}")
+
+    def headings(self) -> str:
+        """The headings, for a message."""
+        return some(repr(column.heading) for column in self.columns)
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def listed(lines: Sequence[int] | NDArray[np.int64]) -> str:
+    return f"line{'s' if len(lines) > 1 else ''} {some(lines, 5)}"
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TableWarning, stacklevel=3)
