@@ -103,12 +103,12 @@ def _plain_numbers(cells: Cells, mark: str | None) -> Floats:
     """The cells that Arrow converts as they are, and NaN for the others."""
     if mark != ".":
         # A point may group thousands here, so its cell is left for `parse_number`.
-        cells = pc.replace_substring(cells, ".", "?")
-    if mark == ",":
-        cells = pc.replace_substring(cells, ",", ".")
+        _, offsets, text = cells.buffers()
+        text = text.to_pybytes().translate(bytes.maketrans(b".,", b"?." if mark else b"??"))
+        cells = pa.StringArray.from_buffers(len(cells), offsets, pa.py_buffer(text))
     with suppress(pa.ArrowInvalid):
         pc.cast(cells[:100], pa.float64())  # Failing is slow, so a few cells go first.
-        return to_array(pc.cast(cells, pa.float64()))
+        return np.asarray(to_array(pc.cast(cells, pa.float64())))
     cells = pc.ascii_trim_whitespace(cells)
     plain = pc.match_substring_regex(cells, f"^{_PLAIN}$")
     values = np.full(len(cells), np.nan)
@@ -129,12 +129,12 @@ def to_seconds(cells: Cells) -> Floats:
         with suppress(pa.ArrowInvalid):
             pc.cast(cells[:100], stamp)
             micros = to_array(pc.cast(pc.cast(cells, stamp), pa.int64()))
-            return (micros - micros[0] + micros[0] % int(_DAY * 1e6)) / 1e6
+            return np.asarray((micros - micros[0] + micros[0] % int(_DAY * 1e6)) / 1e6)
     matches = [_CLOCK.fullmatch(cell.strip()) if cell.strip() else None for cell in cells.tolist()]
     seconds = np.array([_time_of_day(match) if match else np.nan for match in matches])
     dates = [match.group(1, 2, 3) if match and match[1] else None for match in matches]
     if any(dates):
-        return seconds + _days(dates) * _DAY
+        return np.asarray(seconds + _days(dates) * _DAY)
     known = np.isfinite(seconds)
     seconds[known] += _DAY * np.cumsum(np.diff(seconds[known], prepend=0.0) < -_DAY / 2)
     return seconds

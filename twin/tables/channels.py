@@ -40,6 +40,8 @@ def find_channels(table: Table) -> list[Channel]:
     graded = [found for column in columns if (found := _axis_channel(column))]
     best = max((grade for grade, _ in graded), default=0)
     channels = [channel for grade, channel in graded if grade == best]
+    if [channel.column.key for channel in channels] == ["z"]:  # "x, y, z (uT)"
+        channels = [channel for _, channel in graded if not channel.sensor]
     totals = [channel for column in columns if (channel := _total_channel(column))]
     if totals and best < 2:
         channels = totals
@@ -89,11 +91,12 @@ def _without(name: str, spans: list[re.Match[str]]) -> str:
 
 
 def _total_channel(column: Column) -> Channel | None:
+    if not column.unit and column.key in ("f", "total", "reading"):
+        return None
     spans = word_spans(column.name)
     for start in range(len(spans)):
         if _TOTAL.fullmatch("".join(span[0].lower() for span in spans[start:])):
-            if column.unit or column.key not in ("f", "total", "reading"):
-                return Channel(_without(column.name, spans[start:]), TOTAL, column)
+            return Channel(_without(column.name, spans[start:]), TOTAL, column)
     return None
 
 

@@ -117,7 +117,9 @@ def _read_workbook(path: Path, options: TableOptions) -> Table:
 
     def sheet(name: str) -> Table:
         text = io.StringIO()
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+            skip_empty_area=False
+        )
         csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
             [cell.replace("\n", " ") if isinstance(cell, str) else cell for cell in row]
             for row in rows
@@ -184,7 +186,7 @@ def _read_tdms(path: Path, options: TableOptions) -> Table:
         steps = {channel.properties.get("wf_increment") for channel in channels} - {None}
         if len(steps) > 1:
             raise InputError(f"{path}: the channels of group {name!r} have different rates")
-        notes = {"fs": str(1 / step) for step in steps if step}
+        notes = {"fs": str(1 / steps.pop())} if any(steps) else {}
         lines = np.arange(1, rows + 1)
         return Table(f"{path}, group {name!r}", tuple(columns), lines, notes=notes)
 

@@ -68,10 +68,8 @@ def find_layout(lines: list[str], separator: str | None = None) -> Layout | None
         while first and len(rows[first - 1]) == width and _is_damaged(rows[first - 1]):
             first -= 1
         return Layout(separator, first, None, [None] * width, numeric, _notes(lines[:first]))
-    start, units = top + 1, [None] * width
-    under = next((i for i in range(start, first) if _is_units(above[i])), None)
-    if under is not None:
-        start, units = under + 1, _units(above[under], width)
+    under = next((i for i in range(top + 1, first) if _is_units(above[i])), None)
+    start, units = (under or top) + 1, _units(above[under] if under else [], width)
     groups = _padded(above[top - 1], width) if top else [""] * width
     headings = _grouped(_padded(above[top], width), groups)
     return Layout(separator, start, headings, units, numeric, _notes(lines[:top]))
@@ -132,13 +130,14 @@ def _heading_cells(line: str, separator: str, numeric: list[bool]) -> Row:
     for row in (re.split(r"\s*\t\s*|\s{2,}", line), split(glued, SPACE), split(line, ",")):
         if len(row) == len(numeric):
             return row
-    row = []
+    joined: Row = []
     for word in split(line, SPACE):
-        if row and find_unit(word) and not split_heading(row[-1])[1] and not _is_units(row):
-            row[-1] += f" {word}"
+        follows_name = joined and not split_heading(joined[-1])[1] and not _is_units(joined)
+        if follows_name and find_unit(word):
+            joined[-1] += f" {word}"
         else:
-            row.append(word)
-    return row if len(row) == len(numeric) or _is_units(row) else []
+            joined.append(word)
+    return joined if len(joined) == len(numeric) or _is_units(joined) else []
 
 
 def _is_header(row: Row, numeric: list[bool]) -> bool:

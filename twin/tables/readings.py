@@ -51,7 +51,7 @@ class Readings:
 
     @property
     def is_total(self) -> bool:
-        return self.values.shape[-1] == 1
+        return bool(self.values.shape[-1] == 1)
 
     @property
     def valid(self) -> NDArray[np.bool_]:

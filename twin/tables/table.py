@@ -144,13 +144,13 @@ class Table:
         `dimension` is "field", "length", "time", "current" or "angle", or None for plain numbers.
         """
         column = self.need(aliases, dimension)
+        self.check_numeric(column)
         values = self.si(column, dimension, default_unit)
         self.report_gaps([column])
         return values
 
     def si(self, column: Column, dimension: str | None, default_unit: str | None = None) -> Floats:
         """A column's values in SI; a unit that stays open is an error that names its option."""
-        self.check_numeric(column)
         return column.values * (self.scale(column, dimension, default_unit) if dimension else 1.0)
 
     def check_numeric(self, column: Column) -> None:
@@ -159,6 +159,8 @@ class Table:
                 f"{self.place(0)}: column {column.heading!r} holds {column.text[0][:40]!r}, "
                 "not a number"
             )
+        if np.isnan(column.values).all():
+            raise InputError(f"{self.source}: column {column.heading!r} holds no numbers")
 
     def scale(self, column: Column, dimension: str, default_unit: str | None = None) -> float:
         """The size in SI of a column's unit."""
@@ -186,7 +188,7 @@ class Table:
         first, *others = np.flatnonzero(gaps)
         heading = next(column.heading for column in columns if np.isnan(column.values[first]))
         more = f", and numbers are missing on {listed(self.lines[others])}" if others else ""
-        warn(f"{self.place(first)}: {heading!r} is not a number (NaN){more}")
+        warn(f"{self.place(int(first))}: {heading!r} is not a number (NaN){more}")
 
     def headings(self) -> str:
         """The headings, for a message."""

@@ -21,6 +21,7 @@ def row_times(table: Table) -> Floats:
     """Seconds: as the file gives them or, for dates and clock times, since the first row."""
     column = _time_column(table)
     if column is not None and (scale := _scale(column, table)):
+        table.report_gaps([column])
         seconds = column.values * scale
         known = seconds[np.isfinite(seconds)]
         is_epoch = len(known) and known[0] > _EPOCH_SECONDS[0]
