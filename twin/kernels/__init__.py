@@ -1,0 +1,1 @@
+"""Field formulas, and the one loop that sums any of them over sources and points."""

@@ -1,0 +1,166 @@
+"""The cuboid magnet, with its axes sorted so that x is the longest and z the shortest.
+
+The textbook sum over eight corners loses three powers of distance over size. Here the difference
+along z is taken by algebra, which leaves two powers, and none of a plate's thinness. Where even
+that would show, the cuboid is a needle or a speck, and four lines of dipoles stand for it.
+"""
+
+import math
+from typing import TypeAlias
+
+from twin.compiled import inlined
+from twin.kernels.lanes import anywhere, like, where
+from twin.kernels.loop import SINGULAR, Kernel, Row, Vector3
+
+Tensor: TypeAlias = tuple[float, float, float, float, float, float]  # xx, yy, zz, xy, xz, yz
+_Pair: TypeAlias = tuple[float, float]
+
+_NEEDLE = 400.0  # From this many half-widths, the four lines are good to 1e-10.
+
+
+@inlined
+def _plus(r: float, u: float, others2: float) -> float:
+    """r + u, where r² = u² + others2 and u may be negative."""
+    return where(u < 0.0, others2 / (r - u), r + u)
+
+
+@inlined
+def _log_ratio(a: _Pair, b: _Pair, c: _Pair, d: _Pair) -> float:
+    """ln(a·d/(b·c)), where each pair (n, m) stands for 1 + n/m."""
+    above, below = a[1] * d[1], b[1] * c[1]
+    gain_above = a[0] * d[1] + d[0] * (a[0] + a[1])
+    gain_below = b[0] * c[1] + c[0] * (b[0] + b[1])
+    gain = gain_above * below - gain_below * above
+    return math.log1p(gain / (above * (below + gain_below)))
+
+
+@inlined
+def _turn(x: float, t: float, rise: float) -> _Pair:
+    """A complex number whose angle is that between t + ix and t + rise + ix."""
+    return t * (t + rise) + x * x, x * rise
+
+
+@inlined
+def _angle(a: _Pair, b: _Pair, c: _Pair, d: _Pair) -> float:
+    """The angle of a·d/(b·c), for four complex numbers."""
+    re, im = a[0] * d[0] - a[1] * d[1], a[0] * d[1] + a[1] * d[0]
+    re_below, im_below = b[0] * c[0] - b[1] * c[1], b[0] * c[1] + b[1] * c[0]
+    return math.atan2(im * re_below - re * im_below, re * re_below + im * im_below)
+
+
+@inlined
+def _edge(x: float, y: float, z: float, c: float) -> tuple[float, float, float, float]:
+    """For an edge along z: the distance to its near end, how much farther the other is, x², y²."""
+    x2, y2 = x * x, y * y
+    near, far = math.sqrt(x2 + y2 + (z - c) * (z - c)), math.sqrt(x2 + y2 + (z + c) * (z + c))
+    return near, 4.0 * c * z / (near + far), x2, y2
+
+
+@inlined
+def _unwrapped(angle: float, inside: bool) -> float:
+    """B/J along one axis. The angle gives it only to a whole number, but its range is known."""
+    response = angle * (0.5 / math.pi)
+    lowest = where(inside, 0.15, -7 / 16)
+    return where(response < lowest, response + 1.0, response)
+
+
+@inlined
+def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float, inside: bool) -> Tensor:
+    """B/J for x, y, z ≥ 0. The digits 0 and 1 mark the near and the far side, along x then y."""
+    x0, x1, y0, y1, z0 = x - a, x + a, y - b, y + b, z - c
+    r00, d00, xx0, yy0 = _edge(x0, y0, z, c)
+    r01, d01, _, yy1 = _edge(x0, y1, z, c)
+    r10, d10, xx1, _ = _edge(x1, y0, z, c)
+    r11, d11, _, _ = _edge(x1, y1, z, c)
+    zz = z0 * z0
+    rx00, rx01, rx10, rx11 = _plus(r00, x0, yy0 + zz), _plus(r01, x0, yy1 + zz), r10 + x1, r11 + x1
+    ry00, ry01, ry10, ry11 = _plus(r00, y0, xx0 + zz), r01 + y1, _plus(r10, y0, xx1 + zz), r11 + y1
+    # Only the near edge can be so close that r + z cancels, because z is the shortest axis.
+    rz00, rz01, rz10, rz11 = _plus(r00, z0, xx0 + yy0), r01 + z0, r10 + z0, r11 + z0
+    e00, e01, e10, e11 = d00 + 2.0 * c, d01 + 2.0 * c, d10 + 2.0 * c, d11 + 2.0 * c
+
+    xx = _angle(
+        _turn(x0, where(y0 < z0, ry00 + z0, rz00 + y0), e00),
+        _turn(x0, ry01 + z0, e01),
+        _turn(x1, ry10 + z0, e10),
+        _turn(x1, ry11 + z0, e11),
+    )
+    yy = _angle(
+        _turn(y0, where(x0 < z0, rx00 + z0, rz00 + x0), e00),
+        _turn(y1, rx01 + z0, e01),
+        _turn(y0, rx10 + z0, e10),
+        _turn(y1, rx11 + z0, e11),
+    )
+    xx, yy = _unwrapped(xx, inside), _unwrapped(yy, inside)
+    scale = 0.25 / math.pi
+    return (
+        xx,
+        yy,
+        where(inside, 2.0, 0.0) - xx - yy,
+        scale * _log_ratio((e00, rz00), (e01, rz01), (e10, rz10), (e11, rz11)),
+        scale * _log_ratio((d00, ry00), (d01, ry01), (d10, ry10), (d11, ry11)),
+        scale * _log_ratio((d00, rx00), (d01, rx01), (d10, rx10), (d11, rx11)),
+    )
+
+
+@inlined
+def _line(x: float, y: float, z: float, a: float) -> Tensor:
+    """The second derivatives of ∫dx/r along a line from −a to a, for x ≥ 0."""
+    x0, x1, rho2 = x - a, x + a, y * y + z * z
+    r0, r1 = math.sqrt(x0 * x0 + rho2), math.sqrt(x1 * x1 + rho2)
+    i0, i1 = 1.0 / r0, 1.0 / r1
+    above, below = where(x0 < 0.0, (x1 * r0 - x0 * r1, rho2), (4.0 * a * x, x1 * r0 + x0 * r1))
+    cube = above / below * i0 * i1  # ∫dx/r³
+    fifth = cube * (1.5 * (i0 * i0 + i1 * i1) + 0.5 * cube * cube * rho2)  # 3∫dx/r⁵
+    drop = 4.0 * a * x / (r0 + r1) * i0 * i1 * (i0 * i0 + i0 * i1 + i1 * i1)  # 1/r0³ − 1/r1³
+    return (
+        x0 * drop - 2.0 * a * i1 * i1 * i1,
+        y * y * fifth - cube,
+        z * z * fifth - cube,
+        y * drop,
+        z * drop,
+        y * z * fifth,
+    )
+
+
+@inlined
+def _by_lines(x: float, y: float, z: float, a: float, b: float, c: float) -> Tensor:
+    xx = yy = zz = xy = xz = yz = like(x, 0.0)
+    node, weight = 1.0 / math.sqrt(3.0), 0.25 / math.pi * b * c
+    for across, up in ((-node, -node), (-node, node), (node, -node), (node, node)):
+        t = _line(x, y - across * b, z - up * c, a)
+        xx, yy, zz = xx + weight * t[0], yy + weight * t[1], zz + weight * t[2]
+        xy, xz, yz = xy + weight * t[3], xz + weight * t[4], yz + weight * t[5]
+    return xx, yy, zz, xy, xz, yz
+
+
+@inlined
+def cuboid_tensor(x: float, y: float, z: float, a: float, b: float, c: float) -> Tensor:
+    """The symmetric matrix that takes J to B, for half-sides a ≥ b ≥ c; 0 on the edges."""
+    u, v, w = abs(x), abs(y), abs(z)
+    beyond = max(u - a, 0.0)
+    needle = beyond * beyond + v * v + w * w > (_NEEDLE * b) * (_NEEDLE * b)
+    zero = like(x, 0.0)
+    t = nothing = zero, zero, zero, zero, zero, zero
+    if anywhere(~needle):
+        low, high = 1.0 - SINGULAR, 1.0 + SINGULAR
+        within_x, within_y, within_z = u < a * low, v < b * low, w < c * low
+        t = _by_corners(u, v, w, a, b, c, within_x & within_y & within_z)
+        touching = (u <= a * high) & (v <= b * high) & (w <= c * high)
+        if anywhere(touching):
+            off_edges = (within_x & within_y) | (within_x & within_z) | (within_y & within_z)
+            t = where(touching & ~off_edges, nothing, t)
+    if anywhere(needle):
+        t = where(needle, _by_lines(u, v, w, a, b, c), t)
+    sx, sy, sz = where(x < 0.0, -1.0, 1.0), where(y < 0.0, -1.0, 1.0), where(z < 0.0, -1.0, 1.0)
+    return t[0], t[1], t[2], sx * sy * t[3], sx * sz * t[4], sy * sz * t[5]
+
+
+@inlined
+def _cuboid(x: float, y: float, z: float, p: Row) -> Vector3:
+    xx, yy, zz, xy, xz, yz = cuboid_tensor(x, y, z, p[0], p[1], p[2])
+    jx, jy, jz = p[3], p[4], p[5]
+    return xx * jx + xy * jy + xz * jz, xy * jx + yy * jy + yz * jz, xz * jx + yz * jy + zz * jz
+
+
+CUBOID = Kernel(_cuboid, cost=6)  # p: half-sides from longest to shortest, J

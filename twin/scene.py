@@ -1,0 +1,207 @@
+"""The field and the gradient of many sources: in one scene, or in each of many runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from twin.arrays import Floats, Ints
+from twin.errors import InputError
+from twin.kernels.loop import Kernel
+from twin.parts import within
+from twin.sources.base import Source
+
+_FLOAT = np.dtype(np.float64)
+_ONE_RUN = np.array([0, np.iinfo(np.int64).max])
+
+
+class Scene:
+    """Sources whose fields add: ours, magpylib's and magpylib Collections, in any mix.
+
+    A batch of sources is simply many sources. The scene keeps them as they were when it was made.
+    """
+
+    def __init__(self, sources: Iterable[Any] | Source = ()) -> None:
+        self.sources = tuple(_gathered(sources, "sources"))
+        active: Sequence[Source] = self.sources
+        if any(source.induced for source in active):
+            from twin import iron
+
+            active = [_in_one_run(source) for source in active]
+            iron.check_range(active)
+            active = iron.magnetise(active)
+        self._tables = _merged(active)
+        self._others = [_in_one_run(source) for source in active if source.kernel is None]
+
+    def field(self, points: ArrayLike) -> Floats:
+        """B in T at (..., 3) points in m. A wire, an edge or a dipole adds 0 at its own place."""
+        points = _as_points(points)
+        if points.ndim == 2:
+            return self._sum(points, 3)
+        return self._sum(points.reshape(-1, 3), 3, points).reshape(points.shape)
+
+    def gradient(self, points: ArrayLike) -> Floats:
+        """∂B_i/∂x_j in T/m at (..., 3) points in m, as (..., i, j)."""
+        points = _as_points(points)
+        return self._sum(points.reshape(-1, 3), 9, points).reshape(*points.shape, 3)
+
+    def to_magpylib(self) -> Any:
+        """A magpylib Collection, for drawing. Iron is drawn unmagnetised."""
+        import magpylib
+
+        from twin.sources.foreign import to_magpylib
+
+        return magpylib.Collection(*(it for source in self.sources for it in to_magpylib(source)))
+
+    def __repr__(self) -> str:
+        return f"Scene([{', '.join(type(source).__name__ for source in self.sources)}])"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scene, (self.sources,)
+
+    def _sum(self, points: Floats, width: int, as_given: Floats | None = None) -> Floats:
+        out = np.empty((len(points), width))
+        written = False
+        for kernel, table in self._tables:
+            if not kernel.sum(table, points, _ONE_RUN, out, written):
+                _check_finite(points if as_given is None else as_given)
+            written = True
+        if not written:
+            _check_finite(points if as_given is None else as_given)
+            out.fill(0)
+        for source in self._others:
+            _add_own(source, points, np.array([0, len(points)]), out)
+        return out
+
+
+def field_by_run(
+    sources: Sequence[Source], points: ArrayLike, starts: ArrayLike, out: Floats | None = None
+) -> Floats:
+    """B at (n, 3) points, of which run r owns points[starts[r] : starts[r + 1]]; added to `out`.
+
+    Each source's first batch axis is the run: absent or of length 1 if all runs share it. Further
+    axes are many sources in each run. No run's result depends on the other runs, to the last bit.
+    """
+    return _by_run(sources, points, starts, out, (3,))
+
+
+def gradient_by_run(
+    sources: Sequence[Source], points: ArrayLike, starts: ArrayLike, out: Floats | None = None
+) -> Floats:
+    """As `field_by_run`, for ∂B_i/∂x_j as (n, i, j)."""
+    return _by_run(sources, points, starts, out, (3, 3))
+
+
+def _by_run(
+    sources: Sequence[Source],
+    points: ArrayLike,
+    starts: ArrayLike,
+    out: Floats | None,
+    shape: tuple[int, ...],
+) -> Floats:
+    points = _as_points(points)
+    starts = _as_starts(starts, points)
+    shape = (len(points), *shape)
+    written = out is not None
+    out = np.empty(shape) if out is None else out
+    if out.shape != shape or out.dtype != _FLOAT or not out.flags.carray:
+        raise InputError(f"out: needs a writable, contiguous float64 array of the shape {shape}")
+    if any(source.induced for source in sources):
+        from twin import iron
+
+        sources = iron.magnetise(sources)
+    flat = out.reshape(len(out), 3 ** (out.ndim - 1))
+    for source in sources:
+        runs = _runs_of(source, len(starts) - 1)
+        if not written and source.kernel is None:
+            out.fill(0)
+        if source.kernel is None:
+            _check_finite(points)
+            _add_own(source, points, starts, flat)
+        elif not source.kernel.sum(_table(source, runs), points, starts, flat, written):
+            _check_finite(points)
+        written = True
+    if not written:
+        out.fill(0)
+    return out
+
+
+def _add_own(source: Source, points: Floats, starts: Ints, out: Floats) -> None:
+    if out.shape[1] == 3:
+        source.add_field(points, starts, out)
+    else:
+        source.add_gradient(points, starts, out.reshape(-1, 3, 3))
+
+
+def _table(source: Source, runs: int) -> Floats:
+    rows = np.ascontiguousarray(source.rows(), dtype=np.float64)
+    return rows.reshape(runs, -1 if rows.size else 0, rows.shape[-1])
+
+
+def _merged(sources: Sequence[Source]) -> list[tuple[Kernel, Floats]]:
+    """One table for all sources that share a kernel, so that the points are read once for them."""
+    groups = defaultdict(list)
+    for source in sources:
+        if (kernel := source.kernel) is not None:
+            table = _table(source, 1)
+            groups[kernel, table.shape[-1]].append(table)
+    return [(kernel, np.concatenate(tables, axis=1)) for (kernel, _), tables in groups.items()]
+
+
+def _in_one_run(source: Source) -> Source:
+    return source.broadcast_to((1, *source.batch_shape))
+
+
+def _runs_of(source: Source, runs: int) -> int:
+    own = (*source.batch_shape, 1)[0]
+    if own not in (1, runs):
+        raise InputError(f"{type(source).__name__}: has {own} runs, but starts has {runs}")
+    return own
+
+
+def _gathered(thing: Any, place: str) -> Iterator[Source]:
+    if isinstance(thing, Source):
+        yield thing
+    elif any(kind.__module__.startswith("magpylib.") for kind in type(thing).__mro__):
+        from twin.sources.foreign import from_magpylib
+
+        with within(place):
+            yield from from_magpylib(thing)
+    elif isinstance(thing, Iterable) and not isinstance(thing, str):
+        for index, member in enumerate(thing):
+            yield from _gathered(member, f"{place}[{index}]")
+    else:
+        raise InputError(f"{place}: needs a twin or magpylib source, got {thing!r:.60}")
+
+
+def _as_points(points: Any) -> Floats:
+    """Contiguous floats. The loop looks for NaN itself, which saves a pass over them."""
+    if type(points) is not np.ndarray or points.dtype is not _FLOAT:
+        try:
+            points = np.asarray(points)
+        except ValueError:
+            raise InputError("points: its lists differ in length") from None
+        if points.dtype.kind not in "fiu":
+            raise InputError(f"points: needs real numbers, got {points.dtype.name} values")
+    if not points.ndim or points.shape[-1] != 3:
+        raise InputError(f"points: needs the shape (..., 3), got {points.shape}")
+    return np.ascontiguousarray(points, _FLOAT)
+
+
+def _as_starts(starts: ArrayLike, points: Floats) -> Ints:
+    if points.ndim != 2:
+        raise InputError(f"points: needs the shape (n, 3), got {points.shape}")
+    starts = np.asarray(starts)
+    whole = starts.ndim == 1 and starts.size and starts.dtype.kind in "iu"
+    if not whole or starts[0] or starts[-1] != len(points) or (starts[1:] < starts[:-1]).any():
+        raise InputError(f"starts: needs whole numbers that rise from 0 to {len(points)}")
+    return np.ascontiguousarray(starts, np.int64)
+
+
+def _check_finite(points: Floats) -> None:
+    bad = np.argwhere(~np.isfinite(points))
+    if len(bad):
+        place = ", ".join(map(str, bad[0]))
+        raise InputError(f"points[{place}]: must be finite, got {points[*bad[0]]}")

@@ -1,0 +1,27 @@
+"""The sources of a field. A new shape is one file here and one line below."""
+
+from typing import TYPE_CHECKING
+
+from twin.registry import Registry
+
+if TYPE_CHECKING:
+    from twin.sources.base import Source
+
+SOURCES: Registry["type[Source]"] = Registry(
+    "sources",
+    {
+        "dipole": "twin.sources.dipole:Dipole",
+        "loop": "twin.sources.loop:Loop",
+        "polyline": "twin.sources.polyline:Polyline",
+        "solenoid": "twin.sources.solenoid:Solenoid",
+        "thick-coil": "twin.sources.thick_coil:ThickCoil",
+        "helmholtz": "twin.sources.helmholtz:HelmholtzPair",
+        "sphere": "twin.sources.sphere:Sphere",
+        "cylinder": "twin.sources.cylinder:Cylinder",
+        "cuboid": "twin.sources.cuboid:Cuboid",
+        "uniform": "twin.sources.uniform:UniformField",
+        "wave": "twin.sources.wave:SurfaceWave",
+        "iron-ball": "twin.iron.ball:IronBall",
+        "iron-plate": "twin.iron.plate:IronPlate",
+    },
+)

@@ -1,0 +1,24 @@
+"""The point dipole."""
+
+from twin.arrays import Floats
+from twin.kernels.dipole import DIPOLE, MU_0_OVER_4PI
+from twin.kernels.loop import Kernel
+from twin.parts import Moment
+from twin.sources.base import Source
+
+
+class Dipole(Source):
+    """A point dipole whose `moment`, in A·m², is along its own axes."""
+
+    moment: Moment
+
+    @property
+    def kernel(self) -> Kernel:
+        return DIPOLE
+
+    @property
+    def local_moment(self) -> Floats:
+        return self.moment
+
+    def parameters(self) -> list[Floats]:
+        return [MU_0_OVER_4PI * self.to_world(self.moment)]

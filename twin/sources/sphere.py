@@ -1,0 +1,30 @@
+"""The spherical magnet."""
+
+import numpy as np
+
+from twin.arrays import Floats
+from twin.kernels.dipole import MU_0_OVER_4PI, SPHERE
+from twin.kernels.loop import Kernel
+from twin.parts import Length
+from twin.sources.base import Magnet, column
+
+
+class Sphere(Magnet):
+    """A uniformly polarised ball."""
+
+    radius: Length
+
+    @property
+    def kernel(self) -> Kernel:
+        return SPHERE
+
+    @property
+    def volume(self) -> Floats:
+        return 4 / 3 * np.pi * self.radius**2 * self.radius
+
+    @property
+    def half_size(self) -> Floats:
+        return column(self.radius, self.radius, self.radius)
+
+    def parameters(self) -> list[Floats]:
+        return [MU_0_OVER_4PI * self.to_world(self.local_moment), column(self.radius)]

@@ -1,0 +1,46 @@
+"""One harmonic of a smooth site field."""
+
+from typing import Annotated
+
+import numpy as np
+
+from twin.arrays import Floats
+from twin.errors import InputError
+from twin.kernels.background import WAVE
+from twin.kernels.loop import Kernel
+from twin.parts import Angle, Quantity, default
+from twin.sources.base import Source, column
+
+
+class SurfaceWave(Source):
+    """A field from below the ground, free of curl and divergence, that ripples along x and y.
+
+    With θ = k·r + phase, it is amplitude·exp(−|k|z) times sin θ along k and cos θ along z. Give
+    the horizontal `wavevector` k, or else a `wavelength` and an `azimuth` from x towards y.
+    """
+
+    amplitude: Annotated[Floats, Quantity("field")]
+    wavevector: Annotated[Floats, Quantity("wavenumber", (2,))] | None = None
+    wavelength: Annotated[Floats, Quantity("length", above=0)] | None = None
+    azimuth: Angle | None = None
+    phase: Angle = default(0)
+
+    @property
+    def kernel(self) -> Kernel:
+        return WAVE
+
+    def check(self) -> None:
+        super().check()
+        by_length = self.wavelength is not None
+        if (self.wavevector is not None) == by_length or (self.azimuth is not None) > by_length:
+            raise InputError("give either a wavevector, or a wavelength and an azimuth")
+
+    def parameters(self) -> list[Floats]:
+        if self.wavevector is not None:
+            kx, ky = np.moveaxis(self.wavevector, -1, 0)
+            wavenumber, azimuth = np.hypot(kx, ky), np.arctan2(ky, kx)
+        else:
+            assert self.wavelength is not None
+            wavenumber = 2 * np.pi / self.wavelength
+            azimuth = 0.0 if self.azimuth is None else self.azimuth
+        return [column(np.cos(azimuth), np.sin(azimuth), wavenumber, self.amplitude, self.phase)]
