@@ -1,0 +1,81 @@
+"""The driver of `text`: one sample a line, as Arduino sketches and MotionCal print them."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from hil.drivers.streaming import TIMEOUT, CountedDriver
+from hil.links import Link, Splitter
+
+UNITS = {
+    "T": {"T": 1.0, "mT": 1e-3, "uT": 1e-6, "nT": 1e-9, "G": 1e-4, "mG": 1e-7},
+    "m": {"m": 1.0, "cm": 1e-2, "mm": 1e-3},
+    "rad": {"rad": 1.0, "deg": math.pi / 180},
+    "": {"": 1.0, "V": 1.0},
+}
+MOTIONCAL_STEP = 1e-7  # T
+
+_LONGEST = 1 << 15
+_ALIASES = {"µT": "uT", "μT": "uT", "gauss": "G", "Gauss": "G", "°": "deg"}
+_MOTIONCAL = re.compile(r"Raw:(?:-?\d{1,5},){6}(-?\d{1,5}),(-?\d{1,5}),(-?\d{1,5})")
+_LABEL = re.compile(r"\b[A-Za-z_]\w{0,31} ?[:=]")
+_SEPARATORS = re.compile(r"[\s,;|()\[\]]+")
+_NUMBER = re.compile(r"([-+]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)?(\D*)")
+_NO_READING = {"nan", "-nan", "inf", "-inf", "ovf"}  # what Serial.print writes for these
+
+
+def parse_line(line: str, units: dict[str, float], scale: float) -> list[float] | None:
+    """A line's numbers in SI units, or None if it is not a line of numbers.
+
+    A unit in the line applies to the numbers before it that have none; `scale` to the others.
+    """
+    if line.startswith("Raw:"):
+        match = _MOTIONCAL.fullmatch(line)
+        return [int(count) * MOTIONCAL_STEP for count in match.groups()] if match else None
+    scaled: list[float] = []
+    bare: list[float] = []
+    for token in filter(None, _SEPARATORS.split(_LABEL.sub(" ", line))):
+        if token.lower() in _NO_READING:
+            bare.append(math.nan)
+            continue
+        if not (match := _NUMBER.fullmatch(token)):
+            return None
+        number, unit = match[1], _ALIASES.get(match[2], match[2])
+        if number:
+            bare.append(float(number))
+        if unit:
+            if unit not in units or not bare:
+                return None
+            scaled += [value * units[unit] for value in bare]
+            bare = []
+    return scaled + [value * scale for value in bare]
+
+
+class TextDriver(CountedDriver):
+    """Reads lines of `width` numbers that come at `rate`; bare numbers are in `unit`."""
+
+    def __init__(
+        self, link: Link, rate: float, width: int, unit: str = "uT", timeout: float = TIMEOUT
+    ) -> None:
+        super().__init__(link, rate, width, timeout)
+        self._units = next(units for units in UNITS.values() if unit in units)
+        self._scale = self._units[unit]
+        self._splitter = Splitter(b"\n", _LONGEST)
+        self._whole = False
+        self.expected = f"line of {width} numbers"
+
+    def decode(self, data: bytes) -> list[Sequence[float] | None]:
+        lines = self._splitter.feed(data.replace(b"\r", b"\n"))
+        if lines and not self._whole:
+            # The port may have opened in mid-line, and the rest of a number is a number too.
+            self._whole, lines = True, lines[1:]
+        rows: list[Sequence[float] | None] = []
+        for raw in lines:
+            line = raw.decode(errors="replace").strip()
+            numbers = parse_line(line, self._units, self._scale) if len(raw) <= _LONGEST else None
+            if numbers is not None and len(numbers) == self.width:
+                rows.append(numbers)
+            elif line and not line.startswith(("Uni:", "Cal1:", "Cal2:")):  # MotionCal's others
+                self.health.damaged += 1
+                self.expected = f"line of {self.width} numbers (the last was {line[:60]!r})"
+        return rows

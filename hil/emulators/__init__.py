@@ -1,0 +1,1 @@
+"""One emulator per protocol: the instrument's side of the bytes, on a virtual device."""

@@ -1,0 +1,321 @@
+"""A GRBL 1.1h controller whose X axis drives a stage. It starts and stops without ramps."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from hil.backends import Clock, Motor
+from hil.drivers.grbl import CANCEL_JOG, HOLD, RESET, RESUME, STATUS
+from hil.emulators.base import Emulator
+
+BANNER = "Grbl 1.1h ['$' for help]"
+
+_WHOLE_SETTINGS = {0: 10, 1: 25, 2: 0, 3: 0, 4: 0, 5: 0, 6: 0, 10: 1, 13: 0, 20: 0, 21: 0}
+_WHOLE_SETTINGS |= {22: 0, 23: 0, 26: 250, 30: 1000, 31: 0, 32: 0}
+_REAL_SETTINGS = {11: 0.01, 12: 0.002, 24: 25.0, 25: 500.0, 27: 1.0}
+_AXIS_SETTINGS = {100: 250.0, 110: 500.0, 120: 10.0, 130: 200.0}
+_COMMENT = re.compile(r"\([^)]*\)?|;.*|\s")
+_WORD = re.compile(r"([A-Z])([-+]?(?:\d+\.?\d*|\.\d+))?|.")
+_GROUPS = ({0, 1}, {20, 21}, {90, 91}, {4, 53}, {17}, {54}, {94})
+_LINE_BUFFER, _PLANNER_BLOCKS = 80, 15
+
+
+class _Refused(Exception):
+    """Carries GRBL's error number."""
+
+
+class GrblEmulator(Emulator):
+    """`ends` are the stage's limits in m, with a switch just beyond each; `speed` is its top."""
+
+    def __init__(
+        self, motor: Motor, clock: Clock, ends: tuple[float, float], speed: float | None = None
+    ) -> None:
+        self._motor, self._clock, self._ends = motor, clock, ends
+        self.settings: dict[int, float] = _WHOLE_SETTINGS | _REAL_SETTINGS
+        for first, value in _AXIS_SETTINGS.items():
+            self.settings |= dict.fromkeys(range(first, first + 3), value)
+        self.settings[130] = (ends[1] - ends[0]) * 1e3
+        self.settings[110] = speed * 60e3 if speed else self.settings[110]
+        self._origin, self._direction = 0.0, 1.0  # machine X = origin + direction × travel in mm
+        self._printed: list[str] = []
+        self._state = "Idle"
+        self._start()
+        self._printed.clear()
+
+    def hit_limit(self) -> None:
+        """Close a limit switch now."""
+        self._alarm(1)
+
+    def reset(self) -> bytes:
+        self._motor.stop()
+        self._origin = -self._direction * self._motor.motion().travel * 1e3
+        self._state = "Alarm" if self.settings[22] else "Idle"
+        self._start()
+        return self._flush()
+
+    def greeting(self) -> bytes:
+        return f"\r\n{BANNER}\r\n".encode() if self._state == "Idle" else b""
+
+    def receive(self, data: bytes) -> bytes:
+        for code in data:
+            byte = bytes([code])
+            if byte == RESET:
+                self._soft_reset()
+            elif self._deaf:
+                continue
+            elif byte in (STATUS, HOLD, RESUME) or code > 0x7F:
+                self._real_time(byte)
+            elif byte in b"\r\n":
+                self._lines.append(self._line)
+                self._line = ""
+                self._advance()
+            elif len(self._line) < 4096:
+                self._line += chr(code)
+        return self._flush()
+
+    def output(self) -> Iterator[tuple[float, bytes]]:
+        self._advance()
+        if self._printed:
+            yield self._clock.now(), self._flush()
+
+    def _flush(self) -> bytes:
+        printed, self._printed = self._printed, []
+        return "".join(f"{line}\r\n" for line in printed).encode()
+
+    def _start(self) -> None:
+        self._line: str = ""
+        self._lines: deque[str] = deque(maxlen=128)
+        self._moves: deque[tuple[float, float]] = deque()  # machine X, mm/min; the first is running
+        self._modes = {0, 21, 90}
+        self._feed = 0.0
+        self._reports = 0
+        self._deaf: bool = False
+        self._dwell: float | None = None  # s still to wait once the moves are over
+        self._dwell_end: float | None = None
+        self._printed += ["", BANNER]
+        if self._state == "Alarm":
+            self._printed.append("[MSG:'$H'|'$X' to unlock]")
+
+    def _soft_reset(self) -> None:
+        if self._state in ("Run", "Jog", "Home"):
+            self._printed.append("ALARM:6" if self._state == "Home" else "ALARM:3")
+            self._motor.stop()
+            self._state = "Alarm"
+        self._state = "Alarm" if self._state == "Alarm" else "Idle"
+        self._start()
+
+    def _alarm(self, code: int) -> None:
+        self._motor.stop()
+        self._moves.clear()
+        self._lines.clear()
+        self._state, self._deaf, self._dwell = "Alarm", True, None
+        self._printed += [f"ALARM:{code}", "[MSG:Reset to continue]"]
+
+    def _real_time(self, byte: bytes) -> None:
+        self._advance()
+        if byte == STATUS and self._state != "Home" and not self._deaf:
+            self._printed.append(self._report())
+        elif byte in (HOLD, CANCEL_JOG) and self._state == "Jog":
+            self._motor.stop()
+            self._moves.clear()
+            self._state = "Idle"
+        elif byte == HOLD and self._state in ("Idle", "Run"):
+            self._motor.stop()
+            self._state = "Hold:0"
+        elif byte == RESUME and self._state == "Hold:0":
+            self._state = "Run" if self._moves else "Idle"
+            self._run_first_move()
+
+    def _position(self) -> float:
+        return self._origin + self._direction * self._motor.motion().travel * 1e3
+
+    def _report(self) -> str:
+        mask, inches = int(self.settings[10]), bool(self.settings[13])
+        zero, x = ("0.0000", f"{self._position() / 25.4:.4f}") if inches else ("0.000", "")
+        x = x or f"{round(self._position(), 3) + 0.0:.3f}"
+        feed = self._moves[0][1] if self._moves and self._state != "Hold:0" else 0
+        fields = [self._state, f"{'MPos' if mask & 1 else 'WPos'}:{x},{zero},{zero}"]
+        fields += [f"Bf:{_PLANNER_BLOCKS - len(self._moves)},128"] if mask & 2 else []
+        fields.append(f"FS:{feed / (25.4 if inches else 1):.0f},0")
+        fields += {0: [f"WCO:{zero},{zero},{zero}"], 1: ["Ov:100,100,100"]}.get(self._reports, [])
+        self._reports = (self._reports + 1) % 10
+        return f"<{'|'.join(fields)}>"
+
+    def _advance(self) -> None:
+        while self._moves and self._state != "Hold:0" and not self._motor.motion().moving:
+            self._finish_move()
+        while self._dwelt() and self._lines and len(self._moves) < _PLANNER_BLOCKS:
+            try:
+                self._execute(self._lines.popleft())
+                if self._dwell is None and not self._deaf:
+                    self._printed.append("ok")
+            except _Refused as refusal:
+                self._printed.append(f"error:{refusal}")
+
+    def _dwelt(self) -> bool:
+        """Whether the next line may run. A dwell or a homing is acknowledged when it is over."""
+        if self._dwell is not None and not self._moves:
+            self._dwell_end = self._dwell_end or self._clock.now() + self._dwell
+            if self._clock.now() >= self._dwell_end:
+                self._dwell = self._dwell_end = None
+                self._printed.append("ok")
+        return self._dwell is None
+
+    def _travel_at(self, x: float) -> float:
+        return self._direction * (x - self._origin) * 1e-3
+
+    def _run_first_move(self) -> None:
+        if self._moves:
+            x, feed = self._moves[0]
+            self._motor.move(
+                min(max(self._travel_at(x), self._ends[0]), self._ends[1]), feed / 60e3
+            )
+
+    def _finish_move(self) -> None:
+        travel = self._travel_at(self._moves.popleft()[0])
+        if self.settings[21] and not self._ends[0] - 1e-6 <= travel <= self._ends[1] + 1e-6:
+            self._alarm(1)
+        elif self._moves:
+            self._run_first_move()
+        else:
+            if self._state == "Home":
+                self._set_home()
+            self._state = "Idle"
+
+    def _set_home(self) -> None:
+        self._direction = 1.0 if int(self.settings[23]) & 1 else -1.0
+        pull_off = self.settings[27]
+        homed = pull_off - self.settings[130] if self._direction > 0 else -pull_off
+        self._origin = homed - self._direction * self._ends[0] * 1e3
+
+    def _queue(self, x: float, feed: float, state: str) -> None:
+        self._moves.append((x, min(feed, self.settings[110])))
+        if self._state in ("Idle", "Alarm"):
+            self._state = state
+            self._run_first_move()
+
+    def _execute(self, written: str) -> None:
+        line = _COMMENT.sub("", written).upper()
+        if len(line) >= _LINE_BUFFER:
+            raise _Refused(11)
+        if line.startswith("$J="):
+            self._jog(line[3:])
+        elif line.startswith("$"):
+            self._system(line[1:])
+        elif line:
+            if self._state in ("Alarm", "Jog"):
+                raise _Refused(9)
+            self._gcode(line)
+
+    def _system(self, line: str) -> None:
+        if line == "G":
+            motion, units, distance = sorted(self._modes)
+            modes = f"G{motion} G54 G17 G{units} G{distance} G94 M5 M9 T0"
+            self._printed.append(f"[GC:{modes} F{self._feed:.0f} S0]")
+        elif line == "X":
+            if self._state == "Alarm":
+                self._printed.append("[MSG:Caution: Unlocked]")
+                self._state = "Idle"
+        elif self._state not in ("Idle", "Alarm"):
+            raise _Refused(8)
+        elif line == "$":
+            self._printed += [
+                f"${key}={value:.{0 if key in _WHOLE_SETTINGS else 3}f}"
+                for key, value in sorted(self.settings.items())
+            ]
+        elif line == "I":
+            self._printed += ["[VER:1.1h.20190830:]", "[OPT:V,15,128]"]
+        elif line == "H":
+            if not self.settings[22]:
+                raise _Refused(5)
+            self._dwell = 0.0
+            switch = self._origin + self._direction * self._ends[0] * 1e3
+            self._queue(switch, self.settings[25], "Home")
+        else:
+            self._store(line)
+
+    def _store(self, line: str) -> None:
+        match = re.fullmatch(r"(\d+)=(-?)(\d+\.?\d*)", line)
+        if not match or int(match[1]) not in self.settings:
+            raise _Refused(3)
+        key, value = int(match[1]), float(match[3])
+        if match[2] or (key in (25, 110) and not value):
+            raise _Refused(4)
+        if key == 20 and value and not self.settings[22]:
+            raise _Refused(10)
+        self.settings[key] = value
+
+    def _jog(self, line: str) -> None:
+        if self._state not in ("Idle", "Jog"):
+            raise _Refused(8)
+        codes, words = _parse(line)
+        if not codes <= {20, 21, 53, 90, 91} or not words.keys() <= set("XYZFN"):
+            raise _Refused(16)
+        if not words.get("F"):
+            raise _Refused(22)
+        modes = _updated(self._modes, codes)
+        target = self._target(modes | codes, words)
+        if self._beyond_soft_limits(target):
+            raise _Refused(15)
+        self._queue(target, words["F"] * _millimetres(modes), "Jog")
+
+    def _gcode(self, line: str) -> None:
+        codes, words = _parse(line)
+        modes = _updated(self._modes, codes)
+        feed = words["F"] * _millimetres(modes) if "F" in words else self._feed
+        moves = bool(words.keys() & set("XYZ"))
+        if moves and 1 in modes and not feed:
+            raise _Refused(22)
+        if 4 in codes and "P" not in words:
+            raise _Refused(28)
+        target = self._target(modes | codes, words)
+        self._modes, self._feed = modes, feed
+        if 4 in codes:
+            self._dwell = words["P"]
+        elif moves and self._beyond_soft_limits(target):
+            self._alarm(2)
+        elif moves:
+            self._queue(target, feed if 1 in modes else self.settings[110], "Run")
+
+    def _target(self, modes: set[int], words: dict[str, float]) -> float:
+        if words.get("Y") or words.get("Z"):
+            raise _Refused(33)  # the stage has one axis
+        planned = self._moves[-1][0] if self._moves else self._position()
+        if "X" not in words:
+            return planned
+        relative = 91 in modes and 53 not in modes
+        return words["X"] * _millimetres(modes) + (planned if relative else 0.0)
+
+    def _beyond_soft_limits(self, x: float) -> bool:
+        return bool(self.settings[20]) and not -self.settings[130] <= x <= 0
+
+
+def _millimetres(modes: set[int]) -> float:
+    return 25.4 if 20 in modes else 1.0
+
+
+def _updated(modes: set[int], codes: set[int]) -> set[int]:
+    return {mode for group in _GROUPS[:3] for mode in group & codes or group & modes}
+
+
+def _parse(line: str) -> tuple[set[int], dict[str, float]]:
+    """A block's G codes, and its other words."""
+    codes: set[int] = set()
+    words: dict[str, float] = {}
+    for letter, number in _WORD.findall(line):
+        if not number:
+            raise _Refused(2 if letter else 1)
+        value = float(number)
+        if letter == "G" and (group := next((g for g in _GROUPS if value in g), None)):
+            if group & codes:
+                raise _Refused(21)
+            codes.add(int(value))
+        elif letter not in "XYZFPNST" and (letter, value) not in (("M", 5), ("M", 9)):
+            raise _Refused(20)
+        elif letter in words and letter != "M":
+            raise _Refused(25)
+        elif value < 0 and letter not in "XYZ":
+            raise _Refused(4)
+        else:
+            words[letter] = value
+    return codes, words
