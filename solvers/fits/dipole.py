@@ -168,7 +168,7 @@ def _fit_block(
     problem, missing = without_gaps(given)
     finding = Finding.of(problem, problem.quick_fit() if guess is None else problem.refine(guess))
     # With few readings to spare, a wrong position can fit closely too.
-    rows = ~((finding.misfit < EXACT) & (problem.freedom(1) >= 8))
+    rows = ~((finding.misfit < EXACT) & (problem.freedom(1) >= 8) & finding.solution.converged)
     if noise_known:
         finding.variance[:] = 1
         rows |= ~within_noise(problem, finding.solution)

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from twin.arrays import Floats
+from twin.arrays import Bools, Floats
 from twin.compiled import compiled, inlined
 from twin.kernels.dipole import dipole_field, dipole_gradient
 
@@ -169,6 +169,7 @@ def refine(
     designs: Floats,
     inverses: Floats,
     costs: Floats,
+    converged: Bools,
 ) -> None:
     """Levenberg–Marquardt from the positions in `unknowns`, which it fills in.
 
@@ -218,4 +219,4 @@ def refine(
                 now[i] += step[i]
         _factor(design, linear, size, 0.0, factor)
         _inverse_normal(factor, inverses[run])
-        costs[run] = cost
+        costs[run], converged[run] = cost, left > 0

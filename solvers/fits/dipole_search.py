@@ -1,6 +1,7 @@
 """The search for the dipoles that fit each row of readings best."""
 
 from dataclasses import dataclass, fields, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -25,6 +26,7 @@ class Solution:
     design: Floats
     inverse: Floats
     cost: Floats
+    converged: Bools
     count: int
 
     @property
@@ -95,18 +97,19 @@ class Problem:
         solution = self._refine(positions, iterations)
         if self.layout.mirror is None:
             return solution
-        return self._refine(self.layout.folded(solution.positions, self.side), 3)
+        return self._refine(self.layout.folded(solution.positions, self.side), iterations)
 
     def _refine(self, positions: Floats, iterations: int) -> Solution:
         (rows, channels), count = self.values.shape, positions.shape[1]
         size = len(self.basis) + 6 * count
         unknowns = np.empty((rows, size))
         unknowns[:, size - 3 * count :] = positions.reshape(rows, 3 * count)
-        results = np.empty((rows, size + 1, channels)), np.empty((rows, size, size)), np.empty(rows)
+        results = np.empty((rows, size + 1, channels)), np.empty((rows, size, size))
+        ends = np.empty(rows), np.empty(rows, dtype=bool)
         work = np.empty((3, channels)), np.empty((size + 1, size + 1)), np.empty((2, size))
         given = self.layout.points, self.layout.axes, self.basis, self.values, self.weights
-        dipole_kernels.refine(*given, iterations, *work, unknowns, *results)
-        return Solution(unknowns, *results, count)
+        dipole_kernels.refine(*given, iterations, *work, unknowns, *results, *ends)
+        return Solution(unknowns, *results, *ends, count)
 
     def scan(self, known: Floats, anchors: Floats, offsets: Floats) -> Floats:
         """What one more dipole explains at each offset; `known` is as `without_background`."""
@@ -144,10 +147,17 @@ class Problem:
             gains *= self.layout.fine_neighbours[best]
         return np.array(places), most
 
-    def with_one_more(self, fewer: Solution, places: Floats, iterations: int = 80) -> Solution:
-        """The best fit of one more dipole than `fewer` has, started at each of `places`."""
-        starts = [np.concatenate([fewer.positions, place[:, None]], axis=1) for place in places]
-        return best_of([self.refine(start, iterations) for start in starts])
+    def with_one_more(self, fewer: Solution, places: Floats, iterations: int) -> list[Solution]:
+        """Fits of one more dipole than `fewer` has: at each of `places`, and by splitting one."""
+        known = fewer.positions
+        starts = [np.concatenate([known, place[:, None]], axis=1) for place in places]
+        # Sources close together first fit as one dipole between them, which no grid improves on.
+        reach = 0.2 * self.layout.distance(known)
+        for index, direction in product(range(fewer.count), np.eye(3)):
+            shift = reach[:, index, None] * direction
+            starts.append(np.concatenate([known, (known[:, index] + shift)[:, None]], axis=1))
+            starts[-1][:, index] -= shift
+        return [self.refine(start, iterations) for start in starts]
 
 
 def best_of(solutions: list[Solution]) -> Solution:

@@ -9,7 +9,7 @@ from twin.arrays import Floats
 
 
 def spread(count: int, dimensions: int) -> Floats:
-    """Points that fill the unit cube evenly: the additive sequence of the generalised golden ratio."""
+    """Points that fill the unit cube evenly, in steps of the generalised golden ratio."""
     ratio = 2.0
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / (dimensions + 1))

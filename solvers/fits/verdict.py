@@ -18,7 +18,7 @@ from twin.arrays import Bools, Floats, Ints
 
 EXACT = 2e-3  # A misfit below this needs no explanation.
 _HOPELESS = 0.3  # A misfit above this is not trusted, even if it looks like noise.
-_DECISIVE = 0.3  # A rival leaves this fraction of the residual, or less.
+_DECISIVE = 0.45  # A rival leaves this fraction of the residual, or less.
 _LOOSE = 0.2  # The position's error, over its distance from the nearest sensor.
 
 
@@ -185,19 +185,23 @@ class _Trial:
             worst = np.arange(rows), gains.argmax(axis=1)
             error = np.linalg.norm(errors[worst], axis=1)
             fault = error / strengths[worst[0], worst[1] * size // each]
-            faulty |= self._wins(1 - gains[worst] / self.solution.cost, size, groups, fault)
+            # The worst of many sound sensors may be off by twice what they are on average.
+            faulty |= self._wins(1 - gains[worst] / self.solution.cost, size, groups, fault / 2)
         return faulty
 
     def other_source(self) -> Bools:
         places, gain = self.problem.starts(self.solution, 3)
         # The best place of a grid explains less than a fit does, but far more than in noise.
-        promising = chance(1 - gain / self.solution.cost, 3, self.freedom - 3) < 1e-3
-        rows = promising & (self.misfit > EXACT)
+        promising = chance(1 - gain / self.solution.cost, 3, self.freedom - 3) < 1e-2
+        rows = (promising | ~self._tolerable) & (self.misfit > EXACT)
         if rows.any():
-            more = self.problem[rows].with_one_more(self.solution[rows], places[:, rows], 25)
+            problem, fewer = self.problem[rows], self.solution[rows]
+            more = best_of(problem.with_one_more(fewer, places[:, rows], 12))
+            close = more.cost < 0.5 * fewer.cost
+            more[close] = problem[close].refine(more.positions[close], 40)
             left = np.ones(len(rows))
-            left[rows] = more.cost / self.solution.cost[rows]
-            rows[rows] = ~(_one_magnet(self.solution[rows], more) & self._tolerable[rows])
+            left[rows] = more.cost / fewer.cost
+            rows[rows] = ~(_one_magnet(more) & (self.misfit[rows] < self.tolerance / 2))
             rows &= self._wins(left, 6, 5, self.misfit)
         return np.asarray(rows)
 
@@ -218,13 +222,11 @@ def _solve(matrices: Floats, vectors: Floats) -> Floats:
     return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0])
 
 
-def _one_magnet(single: Solution, pair: Solution) -> Bools:
+def _one_magnet(pair: Solution) -> Bools:
     """Whether two dipoles only describe the length or the width of the one magnet.
 
     A magnet with a centre of symmetry splits into parallel moments about that centre.
     """
-    if single.count > 1:
-        return np.zeros(len(single.cost), dtype=bool)
     sizes = np.linalg.norm(pair.moments, axis=2)
     parallel = np.linalg.norm(pair.moments.sum(axis=1), axis=1) > 0.97 * sizes.sum(axis=1)
     return np.asarray(parallel & (sizes.min(axis=1) > 0.5 * sizes.max(axis=1)))

@@ -5,8 +5,10 @@ import numpy as np
 from solvers.fits.dipole_search import Problem, Solution
 from twin.arrays import Bools, Floats
 
-_RATIOS = np.array([0, 1, 10, 100, 1e3, 1e5])  # Proportional over constant variance, on average.
-_EVIDENCE = 10.0  # In twice the log-likelihood; white noise reaches it once in a thousand fits.
+# Proportional over constant variance, at the median sensor. The ratios stop at 1 because the weakest
+# readings hold the offsets and stray fields, which one row's residual hardly shows.
+_RATIOS = np.array([0, 0.03, 1])
+_EVIDENCE = 4.0  # Twice the log-likelihood that unequal weights must gain.
 
 
 def within_noise(problem: Problem, solution: Solution) -> Bools:
@@ -25,8 +27,8 @@ def reweighted(problem: Problem, solution: Solution) -> Floats:
     rows, (sensors, each) = len(problem), problem.layout.shape
     squares = ((problem.values * problem.weights) ** 2).reshape(rows, sensors, each)
     strength = np.repeat(squares.sum(axis=2), each, axis=1)
-    strength /= strength.mean(axis=1, keepdims=True)
-    variances = 1 + _RATIOS[:, None, None] * strength
+    strength /= np.median(strength, axis=1, keepdims=True)
+    variances = 1 + _RATIOS[:, None, None] * np.nan_to_num(strength, posinf=0)
     design = solution.design / np.linalg.norm(solution.design, axis=2, keepdims=True)
     normal = np.nan_to_num((design / variances[:, :, None]) @ design.mT)
     normal += np.eye(normal.shape[-1]) * (1e-12 * normal.max(axis=(2, 3), keepdims=True) + 1e-300)
@@ -34,5 +36,5 @@ def reweighted(problem: Problem, solution: Solution) -> Floats:
     deviance = (np.log(variances) * (problem.weights > 0)).sum(axis=2)
     deviance += pivots[..., :-1].sum(axis=2) + problem.freedom(solution.count) * pivots[..., -1]
     deviance[0] -= _EVIDENCE
-    chosen = np.nan_to_num(variances[deviance.argmin(axis=0), np.arange(rows)], nan=1.0)
+    chosen = variances[deviance.argmin(axis=0), np.arange(rows)]
     return np.asarray(problem.weights / np.sqrt(chosen))
