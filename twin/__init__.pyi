@@ -16,3 +16,5 @@ from .sources.sphere import Sphere as Sphere
 from .sources.thick_coil import ThickCoil as ThickCoil
 from .sources.uniform import UniformField as UniformField
 from .sources.wave import SurfaceWave as SurfaceWave
+from .iron.ball import IronBall as IronBall
+from .iron.plate import IronPlate as IronPlate

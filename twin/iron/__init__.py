@@ -1,0 +1,5 @@
+"""Soft iron: balls, shells and plates that the other sources, and each other, magnetise."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,132 @@
+"""Solid and hollow balls, each expanded in as many multipoles as its surroundings call for."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.arrays import Bools, Floats, Ints
+from twin.errors import InputError
+from twin.iron import ball_series
+from twin.iron.base import Applied, Bodies, Iron, length, surface_statistics
+from twin.parts import Distance, Length, default
+from twin.sources.base import column, turned
+from twin.units import MU_0
+
+_DEGREES = (2, 4, 8, 16, 32, 64, 96)  # tried in turn, until the applied field fits
+_TOLERANCE = 1e-3  # of the applied field, on the surface
+_THINNEST_WALL = 1e-6  # of the radius
+
+
+class IronBall(Iron):
+    """An iron ball, or a shell if it has an `inner_radius`."""
+
+    radius: Length
+    inner_radius: Distance = default(0)
+
+    @classmethod
+    def gather(cls, irons: Sequence[Self], runs: int) -> "Balls":
+        return Balls(irons, runs)
+
+    @property
+    def half_size(self) -> Floats:
+        return column(self.radius, self.radius, self.radius)
+
+    def check(self) -> None:
+        super().check()
+        inner, outer = np.broadcast_arrays(self.inner_radius, self.radius)
+        if (bad := inner > outer * (1 - _THINNEST_WALL)).any():
+            got = f"{inner[bad][0]:g} m and {outer[bad][0]:g} m"
+            raise InputError(f"the inner_radius must be less than the radius, got {got}")
+
+
+class Balls(Bodies):
+    noun = "ball"
+    advice = "A source or other iron is inside it or all but touches it: move that away"
+
+    def __init__(self, irons: Sequence[IronBall], runs: int) -> None:
+        super().__init__(irons, runs)
+        self.radius = self.half_size[..., 0].copy()
+        self.hollow = self.stacked("inner_radius") / self.radius
+        self._cube = self.radius * self.radius * self.radius
+        cavity = self.hollow * self.hollow * self.hollow
+        self.volume = 4 / 3 * np.pi * self._cube * (1 - cavity)
+        self.crowding = 1 + cavity / 2
+        self._response = -ball_series.response(1, self.mu_r, cavity)
+        self.polarisability = column(*[4 * np.pi * self._cube * self._response] * 3)
+        # What a shield lets through is small, so what is left out must be smaller still.
+        passed = 1 / (1 + 2 / 9 * (self.mu_r - 1) * (1 - cavity))
+        self._tolerance = _TOLERANCE * np.where(cavity > 0, np.maximum(passed, 1e-4), 1.0)
+        # Each ball's applied series, along the world's axes, has its own size and place in a pool.
+        self._pool = np.zeros(0, complex)
+        self._offset, self._size, self._degree = np.zeros((3, *self.mu_r.shape), np.int64)
+        self._central = np.zeros_like(self.position)
+
+    def _respond(self, body: int, runs: Ints, applied: Applied) -> Floats:
+        change, asked = np.zeros(self.runs), runs
+        for degree in _DEGREES:
+            if not len(runs):
+                break
+            now = runs[self._size[runs, body] <= degree + 1]
+            if len(now):
+                change[now] = self._fit(body, now, applied, degree)
+            runs = runs[(self._size[runs, body] > degree + 1) | ~self._fits(body, runs)]
+        return change[asked]
+
+    def _fits(self, body: int, runs: Ints) -> Bools:
+        return self.misfit[runs, body] <= self._tolerance[runs, body] * length(
+            self.strength[runs, body]
+        )
+
+    def _fit(self, body: int, runs: Ints, applied: Applied, degree: int) -> Floats:
+        grown = runs[self._size[runs, body] <= degree]
+        room = (degree + 1) ** 2
+        self._offset[grown, body] = len(self._pool) + room * np.arange(len(grown))
+        self._size[grown, body] = degree + 1
+        if len(grown):
+            self._pool = np.concatenate([self._pool, np.zeros(room * len(grown))])
+        probes, weights = ball_series.probes(degree)
+        centres, radii = self.position[runs, body, None], self.radius[runs, body, None, None]
+        samples = applied(centres + radii * probes, runs)
+        self._central[runs, body] = samples[:, -1]
+        self.strength[runs, body], self.peak[runs, body] = surface_statistics(samples)
+        allowed = self._tolerance[runs, body] * length(self.strength[runs, body])
+        needed, self.misfit[runs, body], change = ball_series.fit(
+            samples, probes, weights, allowed, self._pool, self._offset[runs, body]
+        )
+        # The degree never falls, or the iteration between bodies might not settle.
+        self._degree[runs, body] = np.maximum(self._degree[runs, body], needed)
+        return change
+
+    def induced(self) -> Floats:
+        return self.polarisability * turned(self.matrix.swapaxes(-1, -2), self._central) / MU_0
+
+    def eddy_polarisability(self, frequency: Floats) -> Floats:
+        rate = 2 * np.pi * frequency * MU_0 * self.stacked("conductivity") * self.radius**2
+        change = np.abs(_eddy_response(rate, self.mu_r, self.hollow) - self._response)
+        return column(*[4 * np.pi * self._cube * np.where(rate > 0, change, 0.0)] * 3)
+
+    def add_field(self, points: Floats, starts: Ints, out: Floats, bodies: Ints) -> None:
+        remanent = turned(self.matrix, self.remanent) * column(MU_0 / (4 * np.pi * self._cube))
+        shapes = self.position, self.radius, self.hollow, self.mu_r, remanent
+        series = self._pool, self._offset, self._size, self._degree
+        ball_series.add_field(points, starts, out, bodies, shapes, series)
+
+
+def _eddy_response(rate: Floats, mu_r: Floats, hollow: Floats) -> NDArray[np.complex128]:
+    """Return the moment over 4πR³H of a conducting shell, where `rate` is ωµ0σR²."""
+
+    def waves(x: NDArray[np.complex128]) -> tuple[NDArray[np.complex128], ...]:
+        """Return r·A and r times its slope over exp(±x), for the rising and the falling wave."""
+        return 1 - 1 / x, x - 1 + 1 / x, 1 + 1 / x, -x - 1 - 1 / x
+
+    # The floors keep the waves apart; below them, eddy currents and the cavity have no effect.
+    outer = np.sqrt(1j * np.maximum(rate * mu_r, 1e-4))
+    inner = outer * np.maximum(hollow, 1e-3)
+    rising, rising_slope, falling, falling_slope = waves(inner)
+    share = -(rising_slope - 2 * mu_r * rising) / (falling_slope - 2 * mu_r * falling)
+    share *= np.exp(2 * (inner - outer))
+    rising, rising_slope, falling, falling_slope = waves(outer)
+    admittance = (rising_slope + share * falling_slope) / (rising + share * falling) / mu_r
+    return (1 - admittance / 2) / (1 + admittance)
