@@ -16,6 +16,7 @@ COMMANDS = {
     "locate": ("locate:locate", "Track a magnet through a table of readings."),
     "calibrate": ("calibrate:app", "Calibrate a sensor from a tumble, or an array from poses."),
     "galvanometer": ("galvanometer:galvanometer", "Fit the horizontal field to deflections."),
+    "survey": ("survey:app", "Find a fixed source from a moving sensor's readings."),
     "identify": ("identify:identify", "Fit the twin to a recording."),
     "compare": ("compare:compare", "Report the gap between a bench's twin and a recording."),
     "export": ("export:export", "Write a recording as CSV, NumPy or MATLAB."),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,7 @@ from solvers.fits.verdict import EXACT, REASONS, Finding, Verdict, judged, loose
 from solvers.fits.weighting import within_noise
 from twin.arrays import Bools, Floats, Ints
 from twin.errors import InputError
+from twin.kernels.threads import shared
 
 TOLERANCE = 0.05
 _BLOCK_READINGS = 30_000  # The Jacobians of a block stay in the processor's cache.
@@ -47,6 +48,9 @@ class DipoleFit:
     def position_error(self) -> Floats:
         """The expected RMS distance from the true position."""
         return np.asarray(np.sqrt(np.trace(self.covariance[..., :3, :3], axis1=-2, axis2=-1)))[()]
+
+
+Fit = TypeVar("Fit", bound=DipoleFit)
 
 
 def fit_dipole(
@@ -89,14 +93,22 @@ def fit_dipole(
     problem, batch, shape = pose_problem(points, readings, axes, background, noise, side)
     starts = None if guess is None else _guesses(guess, batch)
     size = max(1, _BLOCK_READINGS // problem.values.shape[1])
-    blocks = []
-    for first in range(0, max(len(problem), 1), size):
-        rows = slice(first, first + size)
-        start = None if starts is None else starts[rows]
-        blocks.append(_fit_block(problem[rows], start, noise is not None, tolerance))
-        if progress:
-            progress(min(first + size, len(problem)), len(problem))
-    return joined(blocks, batch, shape)
+    blocks: dict[int, DipoleFit] = {}
+
+    def work(begin: int, end: int) -> bool:
+        for first in range(begin, end, size):
+            block = problem[first : first + size]
+            start = None if starts is None else starts[first : first + size]
+            blocks[first] = single(block, search_block(block, start, noise is not None, tolerance))
+            if progress:
+                progress(min(len(blocks) * size, len(problem)), len(problem))
+        return True
+
+    if len(problem) > size:
+        shared(work, len(problem), size)
+    else:
+        work(0, 1)
+    return joined([blocks[first] for first in sorted(blocks)], batch, shape)
 
 
 def pose_problem(
@@ -162,9 +174,10 @@ def without_gaps(problem: Problem) -> tuple[Problem, Bools]:
 
 
 @np.errstate(all="ignore")  # Empty rows give NaN, which fails every test that `ok` needs.
-def _fit_block(
+def search_block(
     given: Problem, guess: Floats | None, noise_known: bool, tolerance: float
-) -> DipoleFit:
+) -> Finding:
+    """One dipole for each row. The full search and the tests run where a quick fit leaves doubt."""
     problem, missing = without_gaps(given)
     finding = Finding.of(problem, problem.quick_fit() if guess is None else problem.refine(guess))
     # With few readings to spare, a wrong position can fit closely too.
@@ -178,10 +191,15 @@ def _fit_block(
     if problem.layout.collinear:
         finding.verdict[:] = Verdict.COLLINEAR
     finding.verdict[missing] = Verdict.MISSING
+    return finding
+
+
+def single(given: Problem, finding: Finding) -> DipoleFit:
     fit = summary(given, finding)
     return replace(fit, position=fit.position[:, 0], moment=fit.moment[:, 0])
 
 
+@np.errstate(all="ignore")
 def summary(given: Problem, finding: Finding) -> DipoleFit:
     """The fit of each row, with an axis for the dipoles and the channels on one axis."""
     solution, first = finding.solution, len(given.basis)
@@ -201,10 +219,10 @@ def summary(given: Problem, finding: Finding) -> DipoleFit:
     )
 
 
-def joined(blocks: list[DipoleFit], batch: tuple[int, ...], shape: tuple[int, ...]) -> DipoleFit:
+def joined(blocks: list[Fit], batch: tuple[int, ...], shape: tuple[int, ...]) -> Fit:
     """Blocks of rows as one fit with the `batch` axes, and residuals in the `shape` of a row."""
     values: dict[str, Any] = {}
     for name in vars(blocks[0]):
         array = np.concatenate([getattr(block, name) for block in blocks])
         values[name] = array.reshape(batch + (shape if name == "residual" else array.shape[1:]))[()]
-    return DipoleFit(**values)
+    return type(blocks[0])(**values)

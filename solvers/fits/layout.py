@@ -116,7 +116,7 @@ class Layout:
     @cached_property
     def coarse_offsets(self) -> Floats:
         """A few places in and around the array, relative to its centre."""
-        return _shells(self.radius * np.array([0.2, 0.6, 1.8]), 8)
+        return shells(self.radius * np.array([0.2, 0.6, 1.8]), 8)
 
     @cached_property
     def fine_offsets(self) -> Floats:
@@ -129,7 +129,7 @@ class Layout:
         gaps = np.linalg.norm(some[:, None] - self.sensors, axis=-1)
         spacing = np.where(gaps > 0, gaps, np.inf).min()
         inner, outer = max(0.15 * spacing, 0.005 * self.radius), 12 * self.radius
-        return _shells(np.geomspace(inner, outer, int(np.log(outer / inner) / 0.4) + 1), 32)
+        return shells(np.geomspace(inner, outer, int(np.log(outer / inner) / 0.4) + 1), 32)
 
     @cached_property
     def fine_neighbours(self) -> Floats:
@@ -150,7 +150,7 @@ def _layout(points: bytes, axes: bytes, per_sensor: int) -> Layout:
     return Layout(sensors, np.broadcast_to(directions, (len(sensors), per_sensor, 3)))
 
 
-def _shells(radii: Floats, count: int) -> Floats:
+def shells(radii: Floats, count: int) -> Floats:
     """A Fibonacci spiral on each sphere, twisted from one to the next."""
     index = np.arange(count) + 0.5
     height = 1 - 2 * index / count

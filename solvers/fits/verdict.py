@@ -18,7 +18,7 @@ from twin.arrays import Bools, Floats, Ints
 
 EXACT = 2e-3  # A misfit below this needs no explanation.
 _HOPELESS = 0.3  # A misfit above this is not trusted, even if it looks like noise.
-_DECISIVE = 0.45  # A rival leaves this fraction of the residual, or less.
+_DECISIVE = 0.5  # A rival leaves this fraction of the residual, or less.
 _LOOSE = 0.2  # The position's error, over its distance from the nearest sensor.
 
 
@@ -94,7 +94,7 @@ def judged(
         Verdict.FAULTY_SENSOR: trial.faulty_sensor(),
         Verdict.OTHER_SOURCE: trial.other_source(),
         Verdict.MISFIT: ~(finding.misfit < allowed),
-        Verdict.AMBIGUOUS: _ambiguous(problem, best, minima),
+        Verdict.AMBIGUOUS: ambiguous(problem, best, minima),
     }
     return replace(finding, verdict=np.select(list(found.values()), list(found), Verdict.OK))
 
@@ -125,13 +125,19 @@ def loose(problem: Problem, solution: Solution, variance: Floats) -> Bools:
     """Whether a position is so uncertain that its covariance no longer describes it."""
     diagonal = np.diagonal(solution.inverse, axis1=1, axis2=2)[:, -3 * solution.count :]
     spread = np.sqrt(diagonal.reshape(solution.positions.shape).sum(axis=2) * variance[:, None])
-    return np.asarray(~(spread < _LOOSE * problem.layout.distance(solution.positions)).all(axis=1))
+    distance = problem.layout.distance(solution.positions)
+    # A nearly uniform field sends the fit off towards infinity.
+    fixed = (spread < _LOOSE * distance) & (distance < 1e3 * problem.layout.radius)
+    return np.asarray(~(fixed.all(axis=1) & solution.converged))
 
 
-def _ambiguous(problem: Problem, best: Solution, minima: list[Solution]) -> Bools:
-    """Whether one of the other `minima` lies elsewhere, yet fits about as well as the `best`."""
+def ambiguous(problem: Problem, best: Solution, minima: list[Solution], memory: float = 1) -> Bools:
+    """Whether one of the other `minima` lies elsewhere, yet fits about as well as the `best`.
+
+    `memory` is the number of readings that share one independent error.
+    """
     rounding = 1e-18 * ((problem.values * problem.weights) ** 2).sum(axis=1)
-    as_good = best.cost * (1 + 12 / problem.freedom(best.count)) + rounding
+    as_good = best.cost * (1 + 12 * memory / problem.freedom(best.count)) + rounding
     reach = _LOOSE * problem.layout.distance(best.positions)
     found = np.zeros(len(problem), dtype=bool)
     for other in minima:

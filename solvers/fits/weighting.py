@@ -5,8 +5,8 @@ import numpy as np
 from solvers.fits.dipole_search import Problem, Solution
 from twin.arrays import Bools, Floats
 
-# Proportional over constant variance, at the median sensor. The ratios stop at 1 because the weakest
-# readings hold the offsets and stray fields, which one row's residual hardly shows.
+# Proportional over constant variance, at the median sensor. The ratios stop at 1 because the
+# weakest readings hold the offsets and stray fields, which one row's residual hardly shows.
 _RATIOS = np.array([0, 0.03, 1])
 _EVIDENCE = 4.0  # Twice the log-likelihood that unequal weights must gain.
 

@@ -1,0 +1,98 @@
+"""`magtwin locate`."""
+
+from pathlib import Path
+
+import numpy as np
+
+import solvers
+from magtwin.commands.table_options import DEFAULTS, TableFlags
+from magtwin.console import Json, Overwrite, emit, note, progress
+from solvers.from_files.locate import Track
+from twin.tables import check_output, write_table
+
+_SHOWN_ROWS = 100
+
+
+def locate(
+    readings: Path,
+    /,
+    *,
+    sensors: Path | None = None,
+    calibration: Path | None = None,
+    background: str = "auto",
+    tolerance_percent: float = 5,
+    out: Path | None = None,
+    overwrite: Overwrite = False,
+    table: TableFlags = DEFAULTS,
+    as_json: Json = False,
+) -> int:
+    """Track a magnet through a table of readings. Exits with 1 if no row can be trusted.
+
+    Parameters
+    ----------
+    readings
+        A table with one row for each moment, and columns such as s1_Bx_uT.
+    sensors
+        A table of the sensors' positions, such as sensor,x_mm,y_mm,z_mm.
+    calibration
+        A file from `magtwin calibrate array`. Its positions replace those of --sensors.
+    background
+        auto: fit one uniform field, and keep it if the sensors' errors do not explain it.
+        none, uniform or per-row: fit none, one, or one in each row.
+        Or a table of readings with the magnet away, to subtract.
+    tolerance_percent
+        The share of the signal that the sensors' errors may leave unexplained.
+    out
+        Write every row to a .csv, .tsv, .npz or .mat file.
+    """
+    if out:
+        check_output(out, overwrite)
+    with progress("Locating") as advance:
+        track = solvers.locate(
+            readings,
+            sensors,
+            calibration=calibration,
+            background=background,
+            tolerance=tolerance_percent / 100,
+            table=table,
+            progress=advance,
+        )
+    if out:
+        write_table(out, track.columns(), overwrite)
+    for reason in dict.fromkeys(track.reason[~track.ok]):
+        first, *others = track.lines[track.reason == reason]
+        more = f" and {len(others):,} more" if others else ""
+        note(f"{readings}, line {first}{more}: not ok, as {reason}")
+    result = track.columns() | {
+        "background": track.background_kind,
+        "background_T": track.background[slice(None) if track.background_kind == "per-row" else 0],
+        "background_note": track.background_note,
+        "reference_error_rms_m": track.reference_error,
+    }
+    if as_json:
+        note(track.background_note)
+    emit(result, "\n".join([*([] if out else _rows(track)), *_summary(track, out)]), as_json)
+    return 0 if track.ok.any() else 1
+
+
+def _rows(track: Track) -> list[str]:
+    names = ("x mm", "y mm", "z mm", "± mm", "mx A·m²", "my A·m²", "mz A·m²")
+    lines = ["  line" + "".join(f"{name:>11}" for name in names) + "  ok"]
+    shown = slice(_SHOWN_ROWS)
+    lengths = np.c_[track.position[shown], track.position_error[shown]] * 1e3
+    for line, millimetres, moment, ok in zip(
+        track.lines, lengths, track.moment, track.ok, strict=False
+    ):
+        cells = [f"{x:11.2f}" if abs(x) < 1e7 else f"{x:11.2g}" for x in millimetres]
+        cells += [f"{part:11.4g}" for part in moment]
+        lines.append(f"{line:6d}{''.join(cells)}  {'yes' if ok else 'no'}")
+    if (hidden := len(track.lines) - _SHOWN_ROWS) > 0:
+        lines.append(f"... and {hidden:,} more rows; --out or --json gives them all")
+    return lines
+
+
+def _summary(track: Track, out: Path | None) -> list[str]:
+    lines = [f"{track.ok.sum():,} of {len(track.lines):,} rows are ok.", track.background_note]
+    if track.reference_error is not None:
+        lines.append(f"They lie {track.reference_error * 1e3:.3g} mm RMS from the known positions.")
+    return [*lines, f"Wrote {out}."] if out else lines

@@ -1,0 +1,1 @@
+"""Calibration of sensors from tumbles and from known poses."""

@@ -1,0 +1,180 @@
+"""Each sensor's position, response and offset, from a magnet at known poses."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from solvers.fits.core import ModelFit, fit_model
+from solvers.fits.layout import Layout
+from solvers.fits.models import dipole_readings
+from twin.arrays import Floats
+from twin.errors import InputError
+from twin.files import PathLike, read_text, writing
+
+FORMAT, VERSION = "magtwin array calibration", 1
+_KEYS = {"positions": ("position_m", 3), "matrices": ("matrix", 3, 3), "offsets": ("offset_T", 3)}
+_FEWEST_POSES = 10
+_WORST_MISFIT = 0.05
+
+
+@dataclass(frozen=True)
+class ArrayCalibration:
+    """Sensor i sits at `positions[i]` and reads `matrices[i] @ B + offsets[i]`.
+
+    The offsets include the background that was present. Gains and the magnet's `moment` trade
+    against each other, so unless the moment was given the gains are 1 on average.
+    """
+
+    names: tuple[str, ...]
+    positions: Floats
+    matrices: Floats
+    offsets: Floats
+    moment: float
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        sensors = [
+            {"name": name} | {key: getattr(self, k)[i].tolist() for k, (key, *_) in _KEYS.items()}
+            for i, name in enumerate(self.names)
+        ]
+        head = {"format": FORMAT, "version": VERSION, "moment_Am2": self.moment}
+        with writing(path, overwrite) as partial_file:
+            partial_file.write_text(json.dumps(head | {"sensors": sensors}, indent=1) + "\n")
+
+    @staticmethod
+    def load(path: PathLike) -> "ArrayCalibration":
+        try:
+            stored = json.loads(read_text(path, max_bytes=2**25))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"{path}: not a calibration file: {error}") from None
+        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+            raise InputError(f"{path}: not a file that `magtwin calibrate array` wrote")
+        if stored.get("version") != VERSION:
+            raise InputError(
+                f"{path}: has format version {stored.get('version')!r}, and this magtwin reads "
+                f"version {VERSION}; upgrade magtwin"
+            )
+        try:
+            names = tuple(str(sensor["name"]) for sensor in stored["sensors"])
+            arrays = {name: _stored(stored["sensors"], *form) for name, form in _KEYS.items()}
+            return ArrayCalibration(names, **arrays, moment=float(stored["moment_Am2"]))
+        except KeyError as error:
+            raise InputError(f"{path}: the key {error} is missing") from None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _stored(sensors: list[dict[str, ArrayLike]], key: str, *shape: int) -> Floats:
+    arrays = [np.asarray(sensor[key], dtype=np.float64) for sensor in sensors]
+    for sensor, array in zip(sensors, arrays, strict=True):
+        if array.shape != shape or not np.isfinite(array).all():
+            needed = " × ".join(map(str, shape))
+            raise InputError(f"{key} of sensor {sensor['name']!r} must be {needed} finite numbers")
+    return np.reshape(arrays, (len(arrays), *shape))
+
+
+@dataclass(frozen=True)
+class ArrayFit:
+    """A `calibration`, and how well it fits the readings that it was made from."""
+
+    calibration: ArrayCalibration
+    misfit: Floats
+    """(sensor,): the residual's RMS as a fraction of the signal."""
+    position_error: Floats
+    """(sensor,): the standard error of each position in m, were the poses exact."""
+    reason: str
+    """Why it is not `ok`, or empty."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.reason
+
+
+def fit_array(
+    points: ArrayLike,
+    readings: ArrayLike,
+    positions: ArrayLike,
+    directions: ArrayLike,
+    *,
+    moment: float | None = None,
+    names: Sequence[str] | None = None,
+) -> ArrayFit:
+    """Calibrate three-axis sensors near `points` (n, 3) from `readings` (pose, n, 3) in T.
+
+    `positions` (pose, 3) and `directions` (pose, 3) are the magnet's known centre and axis, and
+    `moment` its size in A·m², if known. NaN leaves a reading or a pose out.
+    """
+    layout = Layout.of(points)
+    values, centres, axes = _known_poses(len(layout.sensors), readings, positions, directions)
+    if moment is not None and not moment > 0:
+        raise InputError(f"the moment must be above 0, got {moment:g}")
+    reach = float(np.median(layout.distance(centres)))
+    nominal = dipole_readings(layout.sensors, centres, axes).swapaxes(0, 1)
+    fit = _fit_sensors(layout.sensors, values, centres, axes, nominal, reach)
+    responses = fit.parameters[:, 3:12].reshape(-1, 3, 3)
+    gains = np.linalg.svd(np.nan_to_num(responses), compute_uv=False)
+    strength = moment or float(gains.mean())
+    labels = tuple(names or (str(i + 1) for i in range(len(values))))
+    calibration = ArrayCalibration(
+        labels, fit.parameters[:, :3], responses / strength, fit.parameters[:, 12:], strength
+    )
+    signal = np.nan_to_num(values - calibration.offsets[:, None]).reshape(len(values), -1)
+    with np.errstate(all="ignore"):
+        misfit = np.sqrt(np.nanmedian(fit.residual**2, axis=1) / np.median(signal**2, axis=1))
+    error = np.linalg.norm(fit.error[:, :3], axis=1)
+    faults = {
+        "reads nothing along one axis": ~(gains[:, -1] > 0.05 * np.median(gains)),
+        "does not follow the known poses": ~(misfit < _WORST_MISFIT),
+        "needs poses that differ more": ~(fit.determined & (error < 0.03 * reach)),
+    }
+    found = (f"sensor {labels[bad.argmax()]} {why}" for why, bad in faults.items() if bad.any())
+    return ArrayFit(calibration, misfit, error, next(found, ""))
+
+
+def _fit_sensors(
+    sensors: Floats, values: Floats, centres: Floats, axes: Floats, nominal: Floats, reach: float
+) -> ModelFit:
+    """Parameters: the position, the response to a unit moment, and the offset."""
+    size = np.sqrt(np.nanmean(values**2)) + 1e-30
+    unit = size / np.sqrt(np.mean(nominal**2))
+    starts = np.concatenate([sensors, np.zeros((len(sensors), 12))], axis=1)
+    # An error in a pose is a fraction of the field, so strong readings must not rule the fit.
+    strength = (nominal**2).sum(axis=2, keepdims=True)
+    noise = np.sqrt(1 + strength / np.median(strength, axis=1, keepdims=True)).repeat(3, axis=2)
+    scaled = (values / noise).reshape(len(sensors), -1)
+    fit = fit_model(
+        partial(_sensor_readings, centres=centres, axes=axes),
+        scaled,
+        starts,
+        linear=range(3, 15),
+        args=(noise,),
+        scale=[reach] * 3 + [unit] * 9 + [size] * 3,
+        robust=True,
+    )
+    return ModelFit(**vars(fit) | {"residual": fit.residual * noise.reshape(len(sensors), -1)})
+
+
+def _sensor_readings(parameters: Floats, noise: Floats, centres: Floats, axes: Floats) -> Floats:
+    fields = dipole_readings(parameters[:, :3], centres, axes).swapaxes(0, 1)
+    responses = parameters[:, 3:12].reshape(-1, 3, 3)
+    return np.asarray((fields @ responses.mT + parameters[:, None, 12:]) / noise)
+
+
+def _known_poses(
+    sensors: int, readings: ArrayLike, positions: ArrayLike, directions: ArrayLike
+) -> tuple[Floats, Floats, Floats]:
+    """Readings as (sensor, pose, 3), centres and unit axes, for the poses that are known."""
+    values, centres, axes = (np.asarray(a, np.float64) for a in (readings, positions, directions))
+    if values.shape[1:] != (sensors, 3) or not centres.shape == axes.shape == (len(values), 3):
+        raise InputError(
+            f"readings must be (pose, {sensors}, 3), and positions and directions (pose, 3); "
+            f"got {values.shape}, {centres.shape} and {axes.shape}"
+        )
+    lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+    known = np.isfinite(centres * axes).all(axis=1) & (lengths[:, 0] > 0)
+    if (fewest := np.isfinite(values[known]).sum(axis=0).min()) < _FEWEST_POSES:
+        raise InputError(f"too few poses: each channel needs {_FEWEST_POSES}, got {fewest}")
+    return values[known].swapaxes(0, 1), centres[known], axes[known] / lengths[known]
