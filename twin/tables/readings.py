@@ -116,8 +116,9 @@ def read_readings(path: PathLike, options: TableOptions = DEFAULTS) -> Readings:
 def to_readings(table: Table, *, partial: bool = False) -> Readings:
     """The readings in a table. With `partial`, an axis that has no column is NaN, not an error."""
     channels = find_channels(table)
-    for channel in channels:
-        table.check_numeric(channel.column)
+    dead = [channel for channel in channels if np.isnan(channel.column.values).all()]
+    if {channel.sensor for channel in dead} == {channel.sensor for channel in channels}:
+        table.check_numeric(dead[0].column)  # An array can spare a sensor, but not all.
     table.report_gaps([channel.column for channel in channels])
     unit, scale, factors = _common_unit(table, channels)
     names = {key(channel.sensor): channel.sensor for channel in channels}
