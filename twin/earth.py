@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from twin.arrays import Floats
 from twin.compiled import compiled
 from twin.errors import InputError
-from twin.harmonics import Series, harmonic_field
+from twin.harmonics import OUTER, Series, harmonic_field
 
 Dates = ArrayLike | dt.date | Sequence[dt.date | str | float]
 
@@ -157,7 +157,7 @@ def _parse(text: str) -> dt.datetime | float:
         return float(text) if is_year else dt.datetime.fromisoformat(text)
     except ValueError:
         raise InputError(
-            f"date {text!r:.60} is neither ISO 8601, such as 2026-03-31, nor a year, such as 2026.25"
+            f"date {text!r:.60} is neither ISO 8601, like 2026-03-31, nor a year, like 2026.25"
         ) from None
 
 
@@ -199,7 +199,7 @@ def _geocentric_field(epochs: Floats, series: Series, points: Floats, years: Flo
         if first - step < epochs[epoch] < last + step:
             shares = 1 - np.abs(years - epochs[epoch]) / step
             near = np.flatnonzero(shares > 0)
-            at_epoch = harmonic_field(series[epoch], True, points[near])
+            at_epoch = harmonic_field(series[epoch], OUTER, points[near])
             for i in range(len(near)):
                 for axis in range(3):
                     field[near[i], axis] += shares[near[i]] * at_epoch[i, axis]

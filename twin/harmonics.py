@@ -19,6 +19,9 @@ from twin.kernels.vectors import WIDTH
 
 Series = NDArray[np.complex128]
 
+# NumPy's booleans, because numba compiles a function anew for each of Python's that it is given.
+INNER, OUTER = np.False_, np.True_
+
 
 @inlined
 def _recurrence(degree: int, order: int) -> tuple[float, float]:
@@ -51,7 +54,7 @@ def inner_harmonics(points: Floats, degree: int) -> Series:
 
 
 @compiled
-def _differentiate(series: Series, outer: bool) -> Series:
+def _differentiate(series: Series, outer: np.bool_) -> Series:
     """Return the series of the x, y and z derivatives, one degree higher or lower."""
     size = len(series) + (1 if outer else -1)
     slopes = np.zeros((3, size, size), np.complex128)
@@ -59,7 +62,7 @@ def _differentiate(series: Series, outer: bool) -> Series:
         # Outer harmonics obey the inner ones' rules with the degree -n - 1.
         k, to, sign = (-n - 1, n + 1, -1.0) if outer else (n, n - 1, 1.0)
         for m in range(n + 1):
-            term = series[n, m] if m else complex(series[n, 0].real)
+            term = complex(series[n, m].real, series[n, m].imag if m else 0.0)
             if m <= to:
                 slopes[2, to, m] += sign * sqrt((k + m) * (k - m)) * term
             if m < to:
@@ -74,7 +77,7 @@ def _differentiate(series: Series, outer: bool) -> Series:
 
 
 @compiled
-def field_terms(series: Series, outer: bool) -> Floats:
+def field_terms(series: Series, outer: np.bool_) -> Floats:
     """Return what `inner_field` or `outer_field` reads: a table by order, then degree."""
     slopes = _differentiate(series, outer)
     size = slopes.shape[1]
@@ -121,9 +124,9 @@ def outer_field(terms: Floats, x: float, y: float, z: float) -> Vector3:
 
 
 @compiled
-def harmonic_field(series: Series, outer: bool, points: Floats) -> Floats:
-    """Return minus the gradient of a series' potential at contiguous (n, 3) points."""
-    terms = field_terms(series, outer)
+def harmonic_field(series: Series, outer: np.bool_, points: Floats) -> Floats:
+    """Return minus the gradient of a series' potential at (n, 3) points."""
+    terms, points = field_terms(series, outer), np.ascontiguousarray(points)
     field = np.empty((len(points), 3))
     for start in range(0, len(points), WIDTH):
         count = min(WIDTH, len(points) - start)

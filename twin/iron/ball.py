@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from twin.arrays import Bools, Floats, Ints
 from twin.errors import InputError
+from twin.harmonics import INNER, harmonic_field
 from twin.iron import ball_series
-from twin.iron.base import Applied, Bodies, Iron, length, surface_statistics
+from twin.iron.base import Applied, Bodies, Iron, largest_distance, length, surface_statistics
 from twin.parts import Distance, Length, default
 from twin.sources.base import column, turned
 from twin.units import MU_0
@@ -64,40 +65,52 @@ class Balls(Bodies):
         self._central = np.zeros_like(self.position)
 
     def _respond(self, body: int, runs: Ints, applied: Applied) -> Floats:
-        change, asked = np.zeros(self.runs), runs
+        change, pending = np.zeros(self.runs), np.zeros(self.runs, bool)
+        pending[runs] = True
         for degree in _DEGREES:
-            if not len(runs):
-                break
-            now = runs[self._size[runs, body] <= degree + 1]
+            # A ball starts from the degree that it has needed before.
+            now = np.flatnonzero(pending & (self._size[:, body] <= degree + 1))
             if len(now):
-                change[now] = self._fit(body, now, applied, degree)
-            runs = runs[(self._size[runs, body] > degree + 1) | ~self._fits(body, runs)]
-        return change[asked]
+                change[now], pending[now] = self._fit(body, now, applied, degree)
+            if not pending.any():
+                break
+        return change[runs]
 
-    def _fits(self, body: int, runs: Ints) -> Bools:
-        return self.misfit[runs, body] <= self._tolerance[runs, body] * length(
-            self.strength[runs, body]
-        )
-
-    def _fit(self, body: int, runs: Ints, applied: Applied, degree: int) -> Floats:
-        grown = runs[self._size[runs, body] <= degree]
-        room = (degree + 1) ** 2
-        self._offset[grown, body] = len(self._pool) + room * np.arange(len(grown))
-        self._size[grown, body] = degree + 1
-        if len(grown):
-            self._pool = np.concatenate([self._pool, np.zeros(room * len(grown))])
+    def _fit(self, body: int, runs: Ints, applied: Applied, degree: int) -> tuple[Floats, Bools]:
+        """Return how much each series changed, and whether it needs a higher degree."""
+        self._make_room(body, runs[self._size[runs, body] <= degree], degree + 1)
         probes, weights = ball_series.probes(degree)
         centres, radii = self.position[runs, body, None], self.radius[runs, body, None, None]
         samples = applied(centres + radii * probes, runs)
-        self._central[runs, body] = samples[:, -1]
-        self.strength[runs, body], self.peak[runs, body] = surface_statistics(samples)
-        allowed = self._tolerance[runs, body] * length(self.strength[runs, body])
-        needed, self.misfit[runs, body], change = ball_series.fit(
+        strength, self.peak[runs, body] = surface_statistics(samples)
+        allowed = self._tolerance[runs, body] * length(strength)
+        needed, misfit, change = ball_series.fit(
             samples, probes, weights, allowed, self._pool, self._offset[runs, body]
         )
+        self._central[runs, body] = samples[:, -1]
+        self.strength[runs, body], self.misfit[runs, body] = strength, misfit
         # The degree never falls, or the iteration between bodies might not settle.
         self._degree[runs, body] = np.maximum(self._degree[runs, body], needed)
-        return change
+        return change, misfit > allowed
+
+    def _make_room(self, body: int, runs: Ints, size: int) -> None:
+        if len(runs):
+            self._offset[runs, body] = len(self._pool) + size**2 * np.arange(len(runs))
+            self._size[runs, body] = size
+            self._pool = np.concatenate([self._pool, np.zeros(size**2 * len(runs))])
+
+    def look_closer(self, body: int, applied: Applied, suspects: Floats) -> None:
+        centres, radii = self.position[:, body, None], self.radius[:, body, None, None]
+        offsets = suspects - centres
+        offsets[length(offsets) == 0] = 1.0
+        feet = offsets / column(length(offsets))
+        samples = applied(centres + radii * feet, np.arange(self.runs))
+        for run, (start, size) in enumerate(
+            zip(self._offset[:, body], self._size[:, body], strict=True)
+        ):
+            series = self._pool[start : start + size**2].reshape(size, size)
+            misfit = largest_distance(harmonic_field(series, INNER, feet[run]), samples[run])
+            self.misfit[run, body] = max(self.misfit[run, body], misfit)
 
     def induced(self) -> Floats:
         return self.polarisability * turned(self.matrix.swapaxes(-1, -2), self._central) / MU_0
@@ -110,8 +123,8 @@ class Balls(Bodies):
     def add_field(self, points: Floats, starts: Ints, out: Floats, bodies: Ints) -> None:
         remanent = turned(self.matrix, self.remanent) * column(MU_0 / (4 * np.pi * self._cube))
         shapes = self.position, self.radius, self.hollow, self.mu_r, remanent
-        series = self._pool, self._offset, self._size, self._degree
-        ball_series.add_field(points, starts, out, bodies, shapes, series)
+        table = ball_series.Table(*shapes, self._pool, self._offset, self._size, self._degree)
+        ball_series.add_field(points, starts, out, bodies, table)
 
 
 def _eddy_response(rate: Floats, mu_r: Floats, hollow: Floats) -> NDArray[np.complex128]:

@@ -4,26 +4,27 @@ Lengths are in radii and series in tesla. `cavity` is the inner radius to the po
 """
 
 from functools import cache
-from math import sqrt
-from typing import TypeVar
+from math import cos, pi, sin, sqrt
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from twin.arrays import Floats, Ints
+from twin.arrays import Bools, Floats, Ints
 from twin.compiled import compiled, inlined
 from twin.harmonics import (
+    INNER,
+    OUTER,
     Series,
     field_terms,
     harmonic_field,
-    inner_field,
     inner_harmonics,
     outer_field,
 )
-from twin.iron.base import largest_distance
+from twin.iron.base import largest_distance, length
 from twin.kernels.dipole import MU_0_OVER_4PI, dipole_field
 from twin.kernels.lanes import anywhere, where
-from twin.kernels.loop import SINGULAR
+from twin.kernels.loop import SINGULAR, Vector3
 from twin.kernels.memory import address, load, store
 from twin.kernels.vectors import WIDTH
 
@@ -58,31 +59,36 @@ def _set_dipole(series: Series, x: float, y: float, z: float) -> None:
 def _analyse(samples: Floats, points: Floats, weights: Floats) -> Series:
     size = len(weights)
     around = 2 * size
-    turns = np.exp(-2j * np.pi * np.arange(around) / around)
-    series = np.zeros((size, size), np.complex128)
-    radial = (
-        samples[:, 0] * points[:, 0] + samples[:, 1] * points[:, 1] + samples[:, 2] * points[:, 2]
-    )
+    series, radial = np.zeros((size, size), np.complex128), np.empty(around)
     for ring in range(size):
+        for k in range(around):
+            (bx, by, bz), (x, y, z) = (
+                _row(samples, ring * around + k),
+                _row(points, ring * around + k),
+            )
+            radial[k] = bx * x + by * y + bz * z
         for m in range(size):
-            total, turn = 0j, 0
-            for k in range(around):
-                total += radial[ring * around + k] * turns[turn]
-                turn += m if turn + m < around else m - around
+            # Horner's rule sums the ring's Fourier term.
+            total, turn = 0j, complex(cos(pi * m / size), -sin(pi * m / size))
+            for k in range(around - 1, -1, -1):
+                total = total * turn + radial[k]
             for n in range(max(m, 2), size):
                 series[n, m] += weights[ring, n, m] * total
     # The field at the centre is the dipole term exactly, whatever the rings miss.
-    _set_dipole(series, -samples[-1, 0], -samples[-1, 1], -samples[-1, 2])
+    bx, by, bz = _row(samples, len(samples) - 1)
+    _set_dipole(series, -bx, -by, -bz)
     return series
 
 
 @inlined
-def _power(series: Series, degree: int) -> float:
-    """Return the mean square of one degree's field over the surface."""
-    total = series[degree, 0].real ** 2
-    for m in range(1, degree + 1):
-        total += (series[degree, m].real ** 2 + series[degree, m].imag ** 2) / 2
-    return float(degree * total)
+def _row(vectors: Floats, index: int) -> Vector3:
+    return vectors[index, 0], vectors[index, 1], vectors[index, 2]
+
+
+@inlined
+def _power(term: complex, degree: int, order: int) -> float:
+    """Return the mean square of one term's field over the surface."""
+    return degree * (term.real * term.real + term.imag * term.imag) * (0.5 if order else 1.0)
 
 
 @compiled
@@ -96,21 +102,23 @@ def fit(
     """
     size = len(weights)
     degrees = np.empty(len(samples), np.int64)
-    misfits, changes = np.zeros((2, len(samples)))
+    misfits, changes = np.empty(len(samples)), np.empty(len(samples))
     for ball in range(len(samples)):
         series = _analyse(samples[ball], points, weights)
-        misfits[ball] = largest_distance(harmonic_field(series, False, points), samples[ball])
-        kept = pool[offsets[ball] : offsets[ball] + size * size].reshape(size, size)
-        kept -= series
-        for n in range(1, size):
-            changes[ball] += _power(kept, n)
-        kept[:] = series
-        degree, dropped = size - 1, sqrt(_power(series, size - 1))
-        while degree > 1 and dropped <= allowed[ball]:
-            degree -= 1
-            dropped += sqrt(_power(series, degree))
-        degrees[ball] = degree
-    return degrees, misfits, np.sqrt(changes)
+        misfits[ball] = largest_distance(harmonic_field(series, INNER, points), samples[ball])
+        change = dropped = 0.0
+        for n in range(size - 1, 0, -1):
+            power = 0.0
+            for m in range(n + 1):
+                place = offsets[ball] + n * size + m
+                power += _power(series[n, m], n, m)
+                change += _power(series[n, m] - pool[place], n, m)
+                pool[place] = series[n, m]
+            if dropped <= allowed[ball]:
+                degrees[ball] = n
+            dropped += sqrt(power)
+        changes[ball] = sqrt(change)
+    return degrees, misfits, changes
 
 
 def response(degree: int, mu_r: Number, cavity: Number) -> Number:
@@ -124,51 +132,66 @@ def response(degree: int, mu_r: Number, cavity: Number) -> Number:
 _response = inlined(response)
 
 
+class Table(NamedTuple):
+    """What the balls' field depends on, by run and body."""
+
+    centre: Floats
+    radius: Floats
+    hollow: Floats  # the inner radius over the outer
+    mu_r: Floats
+    remanent: Floats  # the dipole term that remanence adds
+    pool: Series  # the applied series, each a square of its `size` from its `offset`
+    offset: Ints
+    size: Ints
+    degree: Ints  # up to which the series is used
+
+
+def add_field(points: Floats, starts: Ints, out: Floats, bodies: Ints, table: Table) -> None:
+    """Add the field of some of the balls in each run."""
+    holds_points = np.zeros(table.radius.shape, bool)
+    _add_all_outside(points, starts, out, bodies, table, holds_points)
+    for run, body in zip(*holds_points.nonzero(), strict=True):
+        own = slice(starts[run], starts[run + 1])
+        offsets = (points[own] - table.centre[run, body]) * (1 / table.radius[run, body])
+        inside = length(offsets) ** 2 < _SURFACE
+        material = table.mu_r[run, body], table.hollow[run, body]
+        out[own][inside] += _inside(_outer_series(table, run, body), *material, offsets[inside])
+
+
+def _inside(outer: Series, mu_r: float, hollow: float, points: Floats) -> Floats:
+    """Return B in the iron and in the cavity, which the series outside determines."""
+    n = np.maximum(np.arange(len(outer)), 1)[:, None]
+    cavity, weight = hollow ** (2 * n + 1), n + mu_r * (n + 1)
+    rising = -(n + 1) * (1 + cavity * n * (mu_r - 1) / weight) / (n * (1 - cavity))
+    field = harmonic_field(outer * rising, INNER, points)
+    if hollow:
+        # The falling part is in units of the inner radius, which keeps its high powers in range.
+        falling = -mu_r * (2 * n + 1) * hollow ** (n - 1) / (weight * (1 - cavity))
+        iron = length(points) ** 2 * _SURFACE >= hollow**2
+        field[iron] += harmonic_field(outer * falling, OUTER, points[iron] / hollow)
+        field[~iron] = harmonic_field(outer * ((n + 1) * (mu_r - 1) / weight), INNER, points[~iron])
+    return field
+
+
 @compiled
-def _inside_terms(outer: Series, mu_r: float, hollow: float) -> tuple[Floats, Floats, Floats]:
-    """Return the terms of B inside: in the cavity, and the inner and outer parts in the iron.
-
-    The last is in units of the inner radius, which keeps its high powers in range.
-    """
-    cavity, inner, inverted = outer.copy(), outer.copy(), outer.copy()
-    for n in range(1, len(outer)):
-        power, weight = hollow ** (2 * n + 1), n + mu_r * (n + 1)
-        cavity[n] *= (n + 1) * (mu_r - 1) / weight
-        inner[n] *= -(n + 1) * (1 + power * n * (mu_r - 1) / weight) / (n * (1 - power))
-        inverted[n] *= -mu_r * (2 * n + 1) * hollow ** (n - 1) / (weight * (1 - power))
-    return field_terms(cavity, False), field_terms(inner, False), field_terms(inverted, True)
-
-
-@compiled
-def _add_inside(
-    points: Floats,
-    out: Floats,
-    centre: Floats,
-    radius: float,
-    hollow: float,
-    mu_r: float,
-    outer: Series,
-) -> None:
-    cavity, inner, inverted = _inside_terms(outer, mu_r, hollow)
-    for start in range(0, len(points), WIDTH):
-        count = min(WIDTH, len(points) - start)
-        x, y, z = load(address(points, 3 * start), count)
-        x, y, z = (x - centre[0]) / radius, (y - centre[1]) / radius, (z - centre[2]) / radius
-        square = x * x + y * y + z * z
-        if anywhere(square < _SURFACE):
-            field = inner_field(inner, x, y, z)
-            if hollow > 0:
-                u, v, w = outer_field(inverted, x / hollow, y / hollow, z / hollow)
-                field = field[0] + u, field[1] + v, field[2] + w
-                field = where(square * _SURFACE < hollow**2, inner_field(cavity, x, y, z), field)
-            field = where(square < _SURFACE, field, (0.0, 0.0, 0.0))
-            store(address(out, 3 * start), count, field, True)
+def _outer_series(table: Table, run: int, body: int) -> Series:
+    size = table.degree[run, body] + 1
+    outer = np.zeros((size, size), np.complex128)
+    x, y, z = _row(table.remanent[run], body)
+    _set_dipole(outer, x, y, z)
+    for n in range(1, size):
+        factor = _response(n, table.mu_r[run, body], table.hollow[run, body] ** (2 * n + 1))
+        for m in range(n + 1):
+            outer[n, m] += (
+                factor * table.pool[table.offset[run, body] + n * table.size[run, body] + m]
+            )
+    return outer
 
 
 @compiled
 def _add_outside(points: Floats, out: Floats, centre: Floats, radius: float, outer: Series) -> bool:
     """Add the field at the points outside one ball. Return whether any lies inside."""
-    terms, scale, any_inside = field_terms(outer, True), 1 / radius, False
+    terms, scale, any_inside = field_terms(outer, OUTER), 1 / radius, False
     sideways = outer[1, 1] / (sqrt(2) * MU_0_OVER_4PI)
     mx, my, mz = sideways.real, -sideways.imag, outer[1, 0].real / MU_0_OVER_4PI
     cx, cy, cz = centre[0], centre[1], centre[2]
@@ -185,27 +208,16 @@ def _add_outside(points: Floats, out: Floats, centre: Floats, radius: float, out
 
 
 @compiled
-def add_field(
-    points: Floats,
-    starts: Ints,
-    out: Floats,
-    bodies: Ints,
-    shapes: tuple[Floats, Floats, Floats, Floats, Floats],
-    series: tuple[Series, Ints, Ints, Ints],
+def _add_all_outside(
+    points: Floats, starts: Ints, out: Floats, bodies: Ints, table: Table, holds_points: Bools
 ) -> None:
-    """Add the field of some balls in each run. The tuples hold `Balls`' arrays."""
-    centres, radii, hollows, mu_rs, remanents = shapes
-    pool, offsets, sizes, degrees = series
     for run in range(len(starts) - 1):
-        own, own_out = points[starts[run] : starts[run + 1]], out[starts[run] : starts[run + 1]]
-        for body in bodies[: len(bodies) if len(own) else 0]:
-            radius, hollow, mu_r = radii[run, body], hollows[run, body], mu_rs[run, body]
-            outer = np.zeros((degrees[run, body] + 1, degrees[run, body] + 1), np.complex128)
-            remanent = remanents[run, body]
-            _set_dipole(outer, remanent[0], remanent[1], remanent[2])
-            for n in range(1, len(outer)):
-                factor = _response(n, mu_r, hollow ** (2 * n + 1))
-                for m in range(n + 1):
-                    outer[n, m] += factor * pool[offsets[run, body] + n * sizes[run, body] + m]
-            if _add_outside(own, own_out, centres[run, body], radius, outer):
-                _add_inside(own, own_out, centres[run, body], radius, hollow, mu_r, outer)
+        own = slice(starts[run], starts[run + 1])
+        for body in bodies:
+            if starts[run] < starts[run + 1]:
+                ball = (
+                    table.centre[run, body],
+                    table.radius[run, body],
+                    _outer_series(table, run, body),
+                )
+                holds_points[run, body] = _add_outside(points[own], out[own], *ball)

@@ -117,16 +117,20 @@ class Bodies(ABC):
         place = ", ".join(f"{value:.4g}" for value in self.position[run, body])
         return f"the iron {self.noun} at ({place}) m"
 
-    def look_closer(self, body: int, applied: Applied, suspects: Floats) -> None:  # noqa: B027
-        """Raise `misfit` to what it is beside sources at [run, n, 3] places, if it can be more."""
-
     def gradient_step(self, points: Floats, starts: Ints, bodies: Ints) -> Floats | None:
         """Return the step of differences at each point, if the usual one is too fine."""
         return None
 
     @abstractmethod
     def _respond(self, body: int, runs: Ints, applied: Applied) -> Floats:
-        """Fit the applied field, and set `strength`, `peak` and `misfit`. Return the change in T."""
+        """Fit the applied field, set `strength`, `peak` and `misfit`; return the change in T."""
+
+    @abstractmethod
+    def look_closer(self, body: int, applied: Applied, suspects: Floats) -> None:
+        """Raise `misfit` to what it is on the surface next to sources at [run, n, 3] places.
+
+        A small source close to a large body can hide between the points that the fit samples.
+        """
 
     @abstractmethod
     def induced(self) -> Floats:
@@ -158,12 +162,21 @@ class Magnetised(Source):
     def add_field(self, points: Floats, starts: Ints, out: Floats) -> None:
         self.state.add_field(points, self._own(starts), out, self.bodies)
 
-    def add_gradient(self, points: Floats, starts: Ints, out: Floats) -> None:
-        step = self.state.gradient_step(points, self._own(starts), self.bodies)
+    def add_gradient(
+        self, points: Floats, starts: Ints, out: Floats, step: Floats | None = None
+    ) -> None:
+        if step is None:
+            step = self.state.gradient_step(points, self._own(starts), self.bodies)
         super().add_gradient(points, starts, out, step)
 
     def _own(self, starts: Ints) -> Ints:
-        return starts[[0, -1]] if self.state.runs == 1 else starts
+        if self.state.runs == 1:
+            return starts[[0, -1]]
+        if self.state.runs != len(starts) - 1:
+            raise InputError(
+                f"this iron was magnetised in {self.state.runs} runs; use field_by_run"
+            )
+        return starts
 
 
 def length(vectors: Floats) -> Floats:

@@ -1,13 +1,18 @@
 """A plate's proportions and permeability, solved once for every size and pose."""
 
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from twin.arrays import Floats, Ints
 from twin.compiled import compiled
-from twin.harmonics import Series, harmonic_field
+from twin.harmonics import INNER, Series, harmonic_field
 from twin.iron import box_far
 from twin.iron.base import largest_distance, length
 from twin.iron.box_near import near_field
@@ -17,6 +22,19 @@ from twin.sources.base import turned
 TOP_DEGREE = 5  # of the applied potential: the field is followed up to its fourth derivative
 _GRID = lobatto_grid(7, 7, 7)
 PROBES = _GRID[np.abs(_GRID).max(axis=1) == 1]  # where the applied field is sampled, in half sides
+
+_UNIFORM = np.tile(np.eye(3), len(PROBES))  # the first three modes' fields there
+_MEAN = np.ascontiguousarray(_UNIFORM.T) / len(PROBES)
+
+_BLAS_LOCK = threading.RLock()
+_thread_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Keep the last bits from depending on the number of threads, which differs among workers."""
+    with _BLAS_LOCK, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +58,12 @@ class Response:
         charges.reshape(-1)[self._places] = self._values
         return charges
 
+    def _charge(self, amplitudes: Floats) -> Floats:
+        size = math.prod(self._shape[1:])
+        mode, member = np.divmod(self._places, size)
+        charge = np.bincount(member, amplitudes[mode] * self._values, size)
+        return np.asarray(charge, float).reshape(self._shape[1:])
+
     def add_field(
         self,
         points: Floats,
@@ -59,12 +83,15 @@ class Response:
         for row in np.flatnonzero(filled[:, -1]):
             near = order[bounds[row, -2] : bounds[row, -1]]
             matrix, centre = poses[row, :9].reshape(3, 3), poses[row, 9:]
-            charge = np.tensordot(amplitudes[row, : self._shape[0]], self.charges(), 1)
-            field = near_field(self.box, charge, turned(matrix, points[near] - centre))
+            with _serial_blas():
+                field = near_field(
+                    self.box, self._charge(amplitudes[row]), turned(matrix, points[near] - centre)
+                )
             out[near] += turned(matrix.T / length(matrix[0]), field)
 
 
 @lru_cache(maxsize=1024)
+@_serial_blas()
 def response(half: tuple[float, ...], susceptibility: float, degree: int) -> Response:
     """Return the solved box whose half sides, the longest of them 1, are `half`."""
     box = Box(np.array(half), susceptibility)
@@ -75,6 +102,7 @@ def response(half: tuple[float, ...], susceptibility: float, degree: int) -> Res
 
 
 @lru_cache(maxsize=256)
+@_serial_blas()
 def _grid(solved: Response, counts: tuple[int, ...]) -> tuple[Floats, Floats]:
     return solved.box.lumped(solved.charges(), counts)
 
@@ -88,11 +116,12 @@ def applied_series(amplitudes: Floats) -> Series:
 
 
 @lru_cache(maxsize=64)
+@_serial_blas()
 def _design(half: tuple[float, ...]) -> tuple[Floats, Floats]:
     """Return [mode, sample] fields of the modes at the probes, and their [sample, mode] inverse."""
     units = np.eye(len(modes(TOP_DEGREE)))
     fields = np.array(
-        [harmonic_field(applied_series(unit), False, PROBES * half).ravel() for unit in units]
+        [harmonic_field(applied_series(unit), INNER, PROBES * half).ravel() for unit in units]
     )
     scale = 1 / np.linalg.norm(fields, axis=1)
     return fields, np.ascontiguousarray(np.linalg.pinv(fields * scale[:, None], rcond=1e-7) * scale)
@@ -104,7 +133,7 @@ def fit(half: tuple[float, ...], samples: Floats, allowed: Floats) -> tuple[Floa
     A field that is uniform within `allowed` needs only three modes, which are quicker to solve.
     """
     amplitudes = np.zeros((len(samples), len(modes(TOP_DEGREE))))
-    amplitudes[:, :3], misfits = _fit_uniform(samples)
+    amplitudes[:, :3], misfits = _fit_modes(samples, _UNIFORM, _MEAN)
     varied = misfits > allowed
     if varied.any():
         amplitudes[varied], misfits[varied] = _fit_modes(samples[varied], *_design(half))
@@ -112,33 +141,20 @@ def fit(half: tuple[float, ...], samples: Floats, allowed: Floats) -> tuple[Floa
 
 
 @compiled
-def _fit_uniform(samples: Floats) -> tuple[Floats, Floats]:
-    means, misfits = np.empty((len(samples), 3)), np.empty(len(samples))
-    fitted = np.empty(samples.shape[1:])
-    for run in range(len(samples)):
-        for axis in range(3):
-            fitted[:, axis] = means[run, axis] = samples[run, :, axis].mean()
-        misfits[run] = largest_distance(fitted, samples[run])
-    return means, misfits
-
-
-@compiled
 def _fit_modes(samples: Floats, fields: Floats, inverse: Floats) -> tuple[Floats, Floats]:
-    amplitudes, misfits = np.empty((len(samples), len(fields))), np.empty(len(samples))
+    amplitudes, misfits = np.zeros((len(samples), len(fields))), np.empty(len(samples))
     for run in range(len(samples)):
-        amplitudes[run] = _times(samples[run].ravel(), inverse)
-        misfits[run] = largest_distance(
-            _times(amplitudes[run], fields).reshape(-1, 3), samples[run]
-        )
+        fitted = np.zeros(fields.shape[1])
+        _add_product(samples[run].ravel(), inverse, amplitudes[run])
+        _add_product(amplitudes[run], fields, fitted)
+        misfits[run] = largest_distance(fitted.reshape(-1, 3), samples[run])
     return amplitudes, misfits
 
 
 @compiled
-def _times(vector: Floats, matrix: Floats) -> Floats:
-    """Return vector @ matrix, without BLAS, whose last bits depend on alignment and threads."""
-    product = np.zeros(matrix.shape[1])
+def _add_product(vector: Floats, matrix: Floats, out: Floats) -> None:
+    """Add vector @ matrix to `out`, in a fixed order."""
     for row in range(len(vector)):
         factor = vector[row]
-        for k in range(len(product)):
-            product[k] += factor * matrix[row, k]
-    return product
+        for k in range(len(out)):
+            out[k] += factor * matrix[row, k]

@@ -157,7 +157,7 @@ class Basis:
         constant = (self.parity > 0) / 2
         totals = self.lumped(2).sum(axis=0)
         kernel = np.vstack([images - constant, shares @ np.cos(np.outer(waves, _GAPS))])
-        return self._matrices(kernel) + constant * np.outer(totals, totals)
+        return np.asarray(self._matrices(kernel) + constant * np.outer(totals, totals))
 
     def _matrices(self, kernel: Floats) -> Floats:
         return (kernel @ self._overlaps).reshape(len(kernel), self.size + 1, self.size + 1)

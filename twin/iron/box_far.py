@@ -74,8 +74,9 @@ def sort_by_grid(
                 level -= 1
             levels[i] = level
             counts[level + 1] += 1
-        counts[:] = done + np.cumsum(counts)
-        free, done = counts.copy(), counts[-1]
+        for level in range(len(counts)):
+            done = counts[level] = done + counts[level]
+        free = counts.copy()
         for i in range(len(own)):
             order[free[levels[i]]] = starts[run] + i
             free[levels[i]] += 1

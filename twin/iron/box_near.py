@@ -29,7 +29,7 @@ def near_field(box: Box, charge: Floats, points: Floats) -> Floats:
     field = np.zeros_like(points)
     for w in range(3):
         axes = [(w + 1) % 3, (w + 2) % 3, w]
-        ends = (_end_rules(box.sizes[axis]) for axis in axes[:2])
+        ends = _end_rules(box.sizes[axes[0]]), _end_rules(box.sizes[axes[1]])
         faces = _raw_faces(box, charge, axes)
         field[:, axes] += _face_pair(faces, *ends, box.half[axes], points[:, axes].copy(), skin)
     if (inside := beyond.max(axis=1) <= -skin).any():
@@ -52,7 +52,7 @@ def _unmixing(box: Box, axis: int) -> Floats:
 
 @cache
 def _end_rules(size: int) -> Floats:
-    """Return [halvings, end, node, function]: the charge of an end interval, lumped on its nodes."""
+    """Return [halvings, end, node, function]: an end interval's charge, lumped on its nodes."""
     points, lumping = lumping_rule(_ORDER, gauss=True)
     rules = np.empty((_MAX_HALVINGS + 1, 2, _ORDER, 2 * size))
     for halvings in range(_MAX_HALVINGS + 1):

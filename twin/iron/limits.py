@@ -33,15 +33,18 @@ def check_range(
         return list(sources)
     waves = [*alternating, *unfelt]
     runs = count_runs([*sources, *(source for _, some in waves for source in some)])
+    if runs == 1:
+        runs = max((np.size(frequency) for frequency, _ in waves), default=1)
     static = _solved(sources, runs)
     moving = [_solved([*irons, *(s for s in some if not s.induced)], runs) for _, some in waves]
     for groups in zip(static.groups, *(solution.groups for solution in moving), strict=True):
         _check_saturation(groups)
         whole = sum((group.signal() for group in groups[1:]), groups[0].signal())
         for index, ((frequency, _), group) in enumerate(zip(waves, groups[1:], strict=True)):
-            _check_eddies(group, np.reshape(frequency, (-1, 1)), whole)
+            by_run = np.broadcast_to(np.reshape(frequency, (-1, 1)), (runs, 1))
+            _check_eddies(group, by_run, whole)
             if index >= len(alternating):
-                _check_unfelt(group, np.reshape(frequency, (-1, 1)), whole)
+                _check_unfelt(group, by_run, whole)
     return static.magnetised()
 
 
@@ -79,7 +82,7 @@ def _check_eddies(group: Bodies, frequency: Floats, whole: Floats) -> None:
     share = np.maximum(_share(neglected, whole), own)
     for run, body in np.argwhere(share > _EDDY)[:1]:
         raise InputError(
-            f"eddy currents at {frequency[run % len(frequency), 0]:g} Hz would change the signal of "
+            f"eddy currents at {frequency[run, 0]:g} Hz would change the signal of "
             f"{group.describe(run, body)} by about {min(share[run, body], 1):.0%}, and the model "
             "has none. Lower the frequency or the amplitude, or move the source away"
         )
@@ -89,8 +92,8 @@ def _check_unfelt(group: Bodies, frequency: Floats, whole: Floats) -> None:
     share = _share(group.signal(), whole)
     for run, body in np.argwhere(share > _UNFELT)[:1]:
         raise InputError(
-            f"the field at {frequency[run % len(frequency), 0]:g} Hz would give {share[run, body]:.0%} "
-            f"of the signal of {group.describe(run, body)}, but it does not magnetise iron in this "
+            f"the field at {frequency[run, 0]:g} Hz would give {share[run, body]:.0%} of the "
+            f"signal of {group.describe(run, body)}, but it does not magnetise iron in this "
             "model. Lower it, or make it a driven source"
         )
 

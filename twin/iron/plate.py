@@ -6,9 +6,9 @@ from typing import Annotated, Self
 import numpy as np
 
 from twin.arrays import Floats, Ints
-from twin.harmonics import harmonic_field
+from twin.harmonics import INNER, harmonic_field
 from twin.iron import box
-from twin.iron.base import Applied, Bodies, Iron, length, surface_statistics
+from twin.iron.base import Applied, Bodies, Iron, largest_distance, length, surface_statistics
 from twin.iron.box_solve import modes
 from twin.parts import PlacedError, Quantity
 from twin.sources.base import column, flattened, turned
@@ -16,7 +16,7 @@ from twin.units import MU_0
 
 _MAX_ASPECT = 1e5
 _UNIFORM = 1e-4  # a variation whose response is under this share of the whole is left out
-_GRADIENT_STEP = 0.02  # of the distance: the field steps slightly where its grid of charges changes
+_GRADIENT_STEP = 0.05  # of the distance: the field steps slightly where its grid of charges changes
 
 
 class IronPlate(Iron):
@@ -44,7 +44,7 @@ class IronPlate(Iron):
 
 class Plates(Bodies):
     noun = "plate"
-    advice = "Move magnets, coils and other iron to more than about its length away"
+    advice = "Move magnets, coils and other iron a few times its length away"
     crowding = 1.5
 
     def __init__(self, irons: Sequence[IronPlate], runs: int) -> None:
@@ -89,7 +89,6 @@ class Plates(Bodies):
         return np.asarray(np.abs(self._amplitudes[runs, body] - before)[:, :3].max(axis=1))
 
     def look_closer(self, body: int, applied: Applied, suspects: Floats) -> None:
-        """A small source can hide between the probes, so look at the plate right under each."""
         half = self.half_size[:, body, None]
         offsets = turned(self._to_own[:, body, None], suspects - self.position[:, body, None])
         thinnest = np.arange(3) == half.argmin(axis=-1)[..., None]
@@ -98,10 +97,9 @@ class Plates(Bodies):
         samples = self._sample(body, np.arange(self.runs), applied, feet)
         for run in range(self.runs):
             series = box.applied_series(self._amplitudes[run, body])
-            fitted = harmonic_field(series, False, feet[run] / self._unit[run, body])
-            self.misfit[run, body] = length(fitted - samples[run]).max(
-                initial=self.misfit[run, body]
-            )
+            fitted = harmonic_field(series, INNER, feet[run] / self._unit[run, body])
+            misfit = largest_distance(fitted, samples[run])
+            self.misfit[run, body] = max(self.misfit[run, body], misfit)
 
     def _responses(self, body: int) -> Iterator[tuple[box.Response, Ints]]:
         """Yield each solved shape that a body takes, and the runs in which it does."""
@@ -116,7 +114,7 @@ class Plates(Bodies):
             for solved, runs in self._responses(body):
                 for mode, moment in enumerate(solved.moments):
                     moments[runs, body] += self._amplitudes[runs, body, mode, None] * moment
-        return moments * self._chi * self._cube / MU_0
+        return np.asarray(moments * self._chi * self._cube / MU_0)
 
     def eddy_polarisability(self, frequency: Floats) -> Floats:
         """Estimate the skin effect along each axis, and the loop of current round the face."""
@@ -156,4 +154,4 @@ class Plates(Bodies):
             )
             distance = np.maximum(length(np.maximum(beyond, 0)), -beyond.max(axis=1))
             nearest = np.minimum(nearest, np.maximum(distance, 1e-3 * half.min(axis=1)))
-        return _GRADIENT_STEP * nearest
+        return np.asarray(_GRADIENT_STEP * nearest)
