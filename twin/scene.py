@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from twin.arrays import Floats, Ints
+from twin.distributions import Distribution
 from twin.errors import InputError
-from twin.kernels.loop import Kernel
+from twin.kernels.loop import FARTHEST, Kernel
 from twin.parts import within
 from twin.sources.base import Source
 
@@ -29,9 +30,7 @@ class Scene:
         if any(source.induced for source in active):
             from twin import iron
 
-            active = [_in_one_run(source) for source in active]
-            iron.check_range(active)
-            active = iron.magnetise(active)
+            active = iron.check_range([_in_one_run(source) for source in active])
         self._tables = _merged(active)
         self._others = [_in_one_run(source) for source in active if source.kernel is None]
 
@@ -66,10 +65,10 @@ class Scene:
         written = False
         for kernel, table in self._tables:
             if not kernel.sum(table, points, _ONE_RUN, out, written):
-                _check_finite(points if as_given is None else as_given)
+                _check_points(points if as_given is None else as_given)
             written = True
         if not written:
-            _check_finite(points if as_given is None else as_given)
+            _check_points(points if as_given is None else as_given)
             out.fill(0)
         for source in self._others:
             _add_own(source, points, np.array([0, len(points)]), out)
@@ -113,18 +112,18 @@ def _by_run(
 
         sources = iron.magnetise(sources)
     flat = out.reshape(len(out), 3 ** (out.ndim - 1))
+    # A kernel checks the points and fills `out` as it goes. Other sources do neither.
+    if not sources or sources[0].kernel is None:
+        _check_points(points)
+        if not written:
+            out.fill(0)
     for source in sources:
         runs = _runs_of(source, len(starts) - 1)
-        if not written and source.kernel is None:
-            out.fill(0)
         if source.kernel is None:
-            _check_finite(points)
             _add_own(source, points, starts, flat)
         elif not source.kernel.sum(_table(source, runs), points, starts, flat, written):
-            _check_finite(points)
+            _check_points(points)
         written = True
-    if not written:
-        out.fill(0)
     return out
 
 
@@ -163,6 +162,9 @@ def _runs_of(source: Source, runs: int) -> int:
 
 def _gathered(thing: Any, place: str) -> Iterator[Source]:
     if isinstance(thing, Source):
+        for name, value in thing:
+            if isinstance(value, Distribution):
+                raise InputError(f"{place}.{name}: is a distribution, but a Scene needs numbers")
         yield thing
     elif any(kind.__module__.startswith("magpylib.") for kind in type(thing).__mro__):
         from twin.sources.foreign import from_magpylib
@@ -200,8 +202,10 @@ def _as_starts(starts: ArrayLike, points: Floats) -> Ints:
     return np.ascontiguousarray(starts, np.int64)
 
 
-def _check_finite(points: Floats) -> None:
-    bad = np.argwhere(~np.isfinite(points))
-    if len(bad):
-        place = ", ".join(map(str, bad[0]))
-        raise InputError(f"points[{place}]: must be finite, got {points[*bad[0]]}")
+def _check_points(points: Floats) -> None:
+    if points.min(initial=0) > -FARTHEST and points.max(initial=0) < FARTHEST:
+        return
+    *index, _ = np.argwhere(~(abs(points) < FARTHEST))[0]
+    place = f"points[{', '.join(map(str, index))}]" if index else "points"
+    got = points[*index, :].tolist()
+    raise InputError(f"{place}: must be finite and within {FARTHEST:g} m, got {got}")

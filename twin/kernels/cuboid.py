@@ -19,9 +19,9 @@ _NEEDLE = 400.0  # From this many half-widths, the four lines are good to 1e-10.
 
 
 @inlined
-def _plus(r: float, u: float, others2: float) -> float:
+def _plus(r: float, u: float, others2: float, careful: bool) -> float:
     """r + u, where r² = u² + others2 and u may be negative."""
-    return where(u < 0.0, others2 / (r - u), r + u)
+    return where(careful & (u < 0.0), others2 / (r - u), r + u)
 
 
 @inlined
@@ -58,10 +58,10 @@ def _edge(x: float, y: float, z: float, c: float) -> tuple[float, float, float, 
 
 @inlined
 def _unwrapped(angle: float, inside: bool) -> float:
-    """B/J along one axis. The angle gives it only to a whole number, but its range is known."""
-    response = angle * (0.5 / math.pi)
-    lowest = where(inside, 0.15, -7 / 16)
-    return where(response < lowest, response + 1.0, response)
+    """µ0·H/J along x or y. The angle gives it only up to a whole number, but its range is known."""
+    turns = angle * (0.5 / math.pi)
+    lowest = where(inside, -0.85, -7 / 16)
+    return where(turns < lowest, turns + 1.0, where(turns > lowest + 1.0, turns - 1.0, turns))
 
 
 @inlined
@@ -72,21 +72,28 @@ def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float, insi
     r01, d01, _, yy1 = _edge(x0, y1, z, c)
     r10, d10, xx1, _ = _edge(x1, y0, z, c)
     r11, d11, _, _ = _edge(x1, y1, z, c)
-    zz = z0 * z0
-    rx00, rx01, rx10, rx11 = _plus(r00, x0, yy0 + zz), _plus(r01, x0, yy1 + zz), r10 + x1, r11 + x1
-    ry00, ry01, ry10, ry11 = _plus(r00, y0, xx0 + zz), r01 + y1, _plus(r10, y0, xx1 + zz), r11 + y1
-    # Only the near edge can be so close that r + z cancels, because z is the shortest axis.
-    rz00, rz01, rz10, rz11 = _plus(r00, z0, xx0 + yy0), r01 + z0, r10 + z0, r11 + z0
+    rx00, rx01, rx10, rx11 = r00 + x0, r01 + x0, r10 + x1, r11 + x1
+    ry00, ry01, ry10, ry11 = r00 + y0, r01 + y1, r10 + y0, r11 + y1
+    rz00, rz01, rz10, rz11 = r00 + z0, r01 + z0, r10 + z0, r11 + z0
+    rxz00, ryz00 = rx00 + z0, ry00 + z0
+    close = min(min(rx00, ry00), rz00) < r00 * (1 / 32)
+    if anywhere(close):  # Beside an edge, those sums cancel.
+        zz = z0 * z0
+        rx00, rx01 = _plus(r00, x0, yy0 + zz, close), _plus(r01, x0, yy1 + zz, close)
+        ry00, ry10 = _plus(r00, y0, xx0 + zz, close), _plus(r10, y0, xx1 + zz, close)
+        rz00 = _plus(r00, z0, xx0 + yy0, close)
+        rxz00 = where(close & (z0 < x0), rz00 + x0, rx00 + z0)
+        ryz00 = where(close & (z0 < y0), rz00 + y0, ry00 + z0)
     e00, e01, e10, e11 = d00 + 2.0 * c, d01 + 2.0 * c, d10 + 2.0 * c, d11 + 2.0 * c
 
     xx = _angle(
-        _turn(x0, where(y0 < z0, ry00 + z0, rz00 + y0), e00),
+        _turn(x0, ryz00, e00),
         _turn(x0, ry01 + z0, e01),
         _turn(x1, ry10 + z0, e10),
         _turn(x1, ry11 + z0, e11),
     )
     yy = _angle(
-        _turn(y0, where(x0 < z0, rx00 + z0, rz00 + x0), e00),
+        _turn(y0, rxz00, e00),
         _turn(y1, rx01 + z0, e01),
         _turn(y0, rx10 + z0, e10),
         _turn(y1, rx11 + z0, e11),
@@ -94,9 +101,9 @@ def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float, insi
     xx, yy = _unwrapped(xx, inside), _unwrapped(yy, inside)
     scale = 0.25 / math.pi
     return (
-        xx,
-        yy,
-        where(inside, 2.0, 0.0) - xx - yy,
+        where(inside, xx + 1.0, xx),
+        where(inside, yy + 1.0, yy),
+        -xx - yy,
         scale * _log_ratio((e00, rz00), (e01, rz01), (e10, rz10), (e11, rz11)),
         scale * _log_ratio((d00, ry00), (d01, ry01), (d10, ry10), (d11, ry11)),
         scale * _log_ratio((d00, rx00), (d01, rx01), (d10, rx10), (d11, rx11)),
@@ -143,10 +150,10 @@ def cuboid_tensor(x: float, y: float, z: float, a: float, b: float, c: float) ->
     zero = like(x, 0.0)
     t = nothing = zero, zero, zero, zero, zero, zero
     if anywhere(~needle):
-        low, high = 1.0 - SINGULAR, 1.0 + SINGULAR
-        within_x, within_y, within_z = u < a * low, v < b * low, w < c * low
+        skin = SINGULAR * a
+        within_x, within_y, within_z = u < a - skin, v < b - skin, w < c - skin
         t = _by_corners(u, v, w, a, b, c, within_x & within_y & within_z)
-        touching = (u <= a * high) & (v <= b * high) & (w <= c * high)
+        touching = (u <= a + skin) & (v <= b + skin) & (w <= c + skin)
         if anywhere(touching):
             off_edges = (within_x & within_y) | (within_x & within_z) | (within_y & within_z)
             t = where(touching & ~off_edges, nothing, t)

@@ -18,7 +18,9 @@ from twin.kernels.loop import SINGULAR, Kernel, Row, Vector3
 from twin.kernels.ring import ring
 
 _Numerator: TypeAlias = tuple[float, float, float, float]  # β₀, γ₀, β₁, γ₁
-_State: TypeAlias = tuple[float, float, float, float, float, _Numerator, _Numerator]
+# (high, low, q); a common scale, and γ₀ and γ₁ of the radial integral, which has no denominator;
+# the solid angle's numerator, which has no β₁; the transverse integral's numerator.
+_State: TypeAlias = tuple[Vector3, Vector3, Vector3, _Numerator]
 
 _CONVERGED = 2e-8  # The error goes as this gap to the power 1.75 or more.
 _SHORT = 500.0  # From this many half-lengths, two loops stand for the sheet to 1e-10.
@@ -26,42 +28,31 @@ _NEAR_AXIS = 5e-4
 
 
 @inlined
-def _next_numerator(n: _Numerator, q: float, g: float, share: float, norm: float) -> _Numerator:
-    beta, gamma = n[0] + share * n[2], n[1] + share * n[3]
-    rest = (0.5 - share) * norm
-    return (
-        (beta + q * gamma) * norm,
-        (gamma + q * g * beta) * norm,
-        2.0 * rest * n[2],
-        (n[3] + q * g * n[2]) * rest,
-    )
-
-
-@inlined
 def _step(state: _State) -> _State:
-    """One Gauss substitution. `t_mean + t_weight·t` is what the first t has become."""
-    high, low, q, t_mean, t_weight, angle, transverse = state
+    """One Gauss substitution. It turns t into `share` + (1/2 − `share`)·t."""
+    (high, low, q), (scale, constant, weight), n, w = state
     g, span = high * low, high + low
     denominator = 1.0 + q * q * g
     inverse = 1.0 / (span * denominator)
     norm, share = span * inverse, low * denominator * inverse
+    rest, qg = (0.5 - share) * norm, q * g
+    n_gamma, beta, gamma = n[1] + share * n[2], w[0] + share * w[2], w[1] + share * w[3]
     return (
-        0.5 * span,
-        math.sqrt(g),
-        2.0 * q * norm,
-        t_mean + t_weight * share,
-        t_weight * (0.5 - share),
-        _next_numerator(angle, q, g, share, norm),
-        _next_numerator(transverse, q, g, share, norm),
+        (0.5 * span, math.sqrt(g), 2.0 * q * norm),
+        (scale, constant + weight * share, weight * (0.5 - share)),
+        ((n[0] + q * n_gamma) * norm, (n_gamma + qg * n[0]) * norm, n[2] * rest),
+        (
+            (beta + q * gamma) * norm,
+            (gamma + qg * beta) * norm,
+            2.0 * rest * w[2],
+            (w[3] + qg * w[2]) * rest,
+        ),
     )
 
 
 @inlined
-def _disc(a2: float, rho2: float, z: float) -> Vector3:
-    """For z ≥ 0 above a disc: its solid angle, its radial field over ρ, and a transverse term.
-
-    They are Ω/4π, a/(4πρ)·∮cos θ/D dθ and a²/4π·∮sin²θ/(D(D + z)) dθ.
-    """
+def _start(a2: float, rho2: float, z: float) -> _State:
+    """The state for z ≥ 0 above a disc, after a first substitution that is done by algebra."""
     z2 = z * z
     inset = a2 - rho2 - z2
     spread = 4.0 * a2 * z2
@@ -73,37 +64,43 @@ def _disc(a2: float, rho2: float, z: float) -> Vector3:
     inverse = 1.0 / (p * apart * high2)
     norm, over_high2 = apart * high2 * inverse, p * apart * inverse
     excess = where(inset > 0.0, apart, spread * p * high2 * inverse) * norm
-    q, zero = 2.0 * z * norm, like(g, 0.0)
-    angle = excess, excess * z, zero, q * a2 * rho2 * over_high2
+    q, scale = 2.0 * z * norm, 0.5 * a2 * over_high2
+    angle = excess, excess * z, 2.0 * q * rho2 * scale
     beta, gamma = z2 * norm, z * g * norm
-    state = (
-        math.sqrt(high2),
-        math.sqrt(g),
-        q,
-        zero,
-        like(g, 1.0),
-        angle,
-        (beta, gamma, -beta, -gamma),
-    )
+    means = math.sqrt(high2), math.sqrt(g), q
+    return means, (scale, scale, -scale), angle, (beta, gamma, -beta, -gamma)
 
-    state = _step(_step(state))
-    while anywhere(state[1] < (1.0 - _CONVERGED) * state[0]):
-        state = where(state[1] < (1.0 - _CONVERGED) * state[0], _step(state), state)
 
-    high, low, q, t_mean, t_weight, n, w = state
+@inlined
+def _unfinished(state: _State) -> bool:
+    high, low, _ = state[0]
+    return low < (1.0 - _CONVERGED) * high
+
+
+@inlined
+def _finish(state: _State) -> Vector3:
+    """A disc's Ω/4π, then a/(4πρ)·∮cos θ/D dθ and a²/4π·∮sin²θ/(D(D + z)) dθ."""
+    (high, low, q), (scale, constant, weight), n, w = state
     mean = 0.5 * (high + low)
     inverse = 1.0 / (mean + q * mean * mean)
-    scale = 0.5 * a2 * over_high2
     return (
-        0.25 * inverse * ((n[0] + 0.5 * n[2]) * mean + n[1] + 0.5 * n[3]),
-        scale * (1.0 - t_mean - 0.5 * t_weight) * (1.0 + q * mean) * inverse,
-        scale * (0.5 - inverse * ((w[0] + 0.5 * w[2]) * mean + w[1] + 0.5 * w[3])),
+        (0.25 * (n[0] * mean + n[1]) + 0.125 * n[2]) * inverse,
+        (constant + 0.5 * weight) * (1.0 + q * mean) * inverse,
+        scale * (0.5 - ((w[0] + 0.5 * w[2]) * mean + w[1] + 0.5 * w[3]) * inverse),
     )
 
 
 @inlined
 def _by_discs(a2: float, b: float, rho2: float, z: float) -> Vector3:
-    near, far = _disc(a2, rho2, abs(z - b)), _disc(a2, rho2, z + b)
+    # The two ends take turns, so that each works while the other waits for a root.
+    top, bottom = _start(a2, rho2, abs(z - b)), _start(a2, rho2, z + b)
+    top, bottom = _step(top), _step(bottom)
+    top, bottom = _step(top), _step(bottom)
+    while anywhere(_unfinished(top) | _unfinished(bottom)):
+        top = where(_unfinished(top), _step(top), top)
+        bottom = where(_unfinished(bottom), _step(bottom), bottom)
+    near, far = _finish(top), _finish(bottom)
+
     # An endless cylinder's B_z and A_φ/ρ, from which its missing ends are taken away.
     endless_axial = where(rho2 < a2 * (1.0 - SINGULAR), 1.0, 0.0)
     endless_potential = 0.5 * a2 / max(a2, rho2)
@@ -117,7 +114,7 @@ def _by_discs(a2: float, b: float, rho2: float, z: float) -> Vector3:
 def _by_loops(a2: float, b: float, rho2: float, z: float) -> Vector3:
     radial = axial = potential = like(z, 0.0)
     for node in (-b / math.sqrt(3.0), b / math.sqrt(3.0)):
-        loop = ring(a2, rho2, z - node)
+        loop = ring(a2, rho2 + (z - node) * (z - node), z - node)
         radial, axial, potential = radial + loop[0], axial + loop[1], potential + loop[2]
     return b * radial, b * axial, b * potential
 
@@ -134,7 +131,8 @@ def sheet(a2: float, b: float, rho2: float, z: float) -> Vector3:
         result = _by_discs(a2, b, rho2, height)
     if anywhere(short):
         result = where(short, _by_loops(a2, b, rho2, height), result)
-    on_rim = (abs(inset) <= SINGULAR * a2) & (abs(height - b) <= SINGULAR * b)
+    skin2 = SINGULAR**2 * (a2 + b * b)
+    on_rim = (inset * inset <= 4.0 * a2 * skin2) & ((height - b) * (height - b) <= skin2)
     radial = where(z < 0.0, -result[0], result[0])
     return where(on_rim, (zero, zero, zero), (radial, result[1], result[2]))
 
@@ -159,6 +157,8 @@ def _curvature_on_axis(a2: float, b: float, z: float) -> float:
 @inlined
 def _cylinder(x: float, y: float, z: float, p: Row) -> Vector3:
     a2, b, jx, jy, jz = p[0], p[1], p[2], p[3], p[4]
+    if jx == 0.0 and jy == 0.0:
+        return _solenoid(x, y, z, (a2, b, jz))
     rho2, height = x * x + y * y, abs(z)
     radial, axial, potential = sheet(a2, b, rho2, z)
 

@@ -8,28 +8,29 @@ from twin.kernels.loop import SINGULAR, Kernel, Row, Vector3
 from twin.units import MU_0
 
 MU_0_OVER_4PI = MU_0 / (4 * math.pi)
+PER_MOMENT = MU_0_OVER_4PI / 9  # The 9 saves the loop a multiplication.
 
 
 @inlined
-def _inverse_distance(x: float, y: float, z: float) -> float:
-    square = x * x + y * y + z * z
-    return where(square > 0.0, 1.0 / math.sqrt(square), 0.0)
+def _inverse_powers(x: float, y: float, z: float) -> tuple[float, float]:
+    """3/r² and 9/r³, or 0 at r = 0. The root and the division do not wait for each other."""
+    r2 = x * x + y * y + z * z
+    square = where(r2 > 0.0, 3.0 / r2, 0.0)
+    return square, square * square * math.sqrt(r2)
 
 
 @inlined
 def _dipole(x: float, y: float, z: float, m: Row) -> Vector3:
-    """(3(m·r̂)r̂ − m)/r³."""
-    inverse = _inverse_distance(x, y, z)
-    square = inverse * inverse
-    cube = square * inverse
-    along = (m[0] * x + m[1] * y + m[2] * z) * (3.0 * square)
+    """µ0/4π·(3(m·r̂)r̂ − m)/r³, given PER_MOMENT·m."""
+    square, cube = _inverse_powers(x, y, z)
+    along = (m[0] * x + m[1] * y + m[2] * z) * square
     return (along * x - m[0]) * cube, (along * y - m[1]) * cube, (along * z - m[2]) * cube
 
 
 @inlined
 def dipole_field(x: float, y: float, z: float, mx: float, my: float, mz: float) -> Vector3:
     """B in T at the offset (x, y, z) in m from a moment in A·m²; 0 at the dipole itself."""
-    return _dipole(x, y, z, (MU_0_OVER_4PI * mx, MU_0_OVER_4PI * my, MU_0_OVER_4PI * mz))
+    return _dipole(x, y, z, (PER_MOMENT * mx, PER_MOMENT * my, PER_MOMENT * mz))
 
 
 @inlined
@@ -37,11 +38,10 @@ def dipole_gradient(
     x: float, y: float, z: float, mx: float, my: float, mz: float
 ) -> tuple[float, float, float, float, float, float]:
     """The symmetric gradient of `dipole_field` in T/m, as xx, xy, xz, yy, yz, zz."""
-    inverse = _inverse_distance(x, y, z)
-    square = inverse * inverse
-    scale = 3.0 * MU_0_OVER_4PI * square * square * inverse
+    square, cube = _inverse_powers(x, y, z)
+    scale = PER_MOMENT * square * cube
     dot = mx * x + my * y + mz * z
-    along = 2.5 * dot * square
+    along = 5 / 6 * dot * square
     u, v, w = scale * (mx - along * x), scale * (my - along * y), scale * (mz - along * z)
     diagonal = scale * dot
     return (
@@ -58,9 +58,9 @@ def dipole_gradient(
 def _sphere(x: float, y: float, z: float, p: Row) -> Vector3:
     radius = p[3]
     inside = x * x + y * y + z * z < radius * radius * (1.0 - SINGULAR)
-    scale = 2.0 / (radius * radius * radius)
+    scale = 18.0 / (radius * radius * radius)
     return where(inside, (scale * p[0], scale * p[1], scale * p[2]), _dipole(x, y, z, p))
 
 
-DIPOLE = Kernel(_dipole, rotated=False, cost=0.4)  # p: µ0/4π · moment
-SPHERE = Kernel(_sphere, rotated=False, cost=0.5)  # p: µ0/4π · moment, radius
+DIPOLE = Kernel(_dipole, rotated=False, cost=0.4)  # p: PER_MOMENT · moment
+SPHERE = Kernel(_sphere, rotated=False, cost=0.5)  # p: PER_MOMENT · moment, radius

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 from numba import types
+from numba.extending import is_jitted
 
 from twin.arrays import Floats, Ints
 from twin.compiled import compiled, inlined
@@ -20,7 +21,8 @@ Row: TypeAlias = Any  # Indexed like an array of floats.
 Formula: TypeAlias = Callable[[float, float, float, Row], Vector3]
 Loop: TypeAlias = Callable[[Floats, Floats, Ints, Floats, bool, int, int], bool]
 
-SINGULAR = 1e-14  # Nearer than this many source sizes to a wire, an edge or a face is on it.
+SINGULAR = 1e-13  # Nearer than this many source sizes to a wire, an edge or a face is on it.
+FARTHEST = 1e20  # In m. Far past it, the powers of a distance overflow.
 _WORTH_SHARING_NS = 200_000
 
 
@@ -49,13 +51,15 @@ class Kernel:
 
         A row is a position, a rotation matrix if `rotated`, then `p`. `out` is (point, 3) for the
         field, or (point, 9) for its gradient. All arrays must be contiguous, of the types
-        named: nothing here checks them. Returns whether all points were finite.
+        named: nothing here checks them. Returns whether all points were within `FARTHEST`.
         """
         count, numbers = out.shape
         loop = self._field_loop if numbers == 3 else self._gradient_loop
-        if count <= WIDTH or count * table.shape[1] * self.cost * numbers < 3 * _WORTH_SHARING_NS:
+        nanoseconds = count * table.shape[1] * numbers * self.cost / 3
+        if nanoseconds < _WORTH_SHARING_NS:
             return loop(table, points, starts, out, add, 0, count)
-        return threads.shared(partial(loop, table, points, starts, out, add), count, WIDTH)
+        work = partial(loop, table, points, starts, out, add)
+        return threads.shared(work, count, WIDTH, seconds=nanoseconds * 1e-9)
 
 
 def _in_world(formula: Formula) -> Formula:
@@ -85,14 +89,15 @@ def _in_own_frame(formula: Formula) -> Formula:
 
 @cache
 def _compile(formula: Formula, rotated: bool, gradient: bool) -> Loop:
-    placed = (_in_own_frame if rotated else _in_world)(formula)
+    jitted = formula if is_jitted(formula) else inlined(formula)
+    placed = (_in_own_frame if rotated else _in_world)(jitted)
     numbers = 9 if gradient else 3
 
     def loop(
         table: Floats, points: Floats, starts: Ints, out: Floats, add: bool, first: int, last: int
     ) -> bool:
         runs, sources, length = table.shape
-        finite = True
+        sound = True
         for run in range(len(starts) - 1):
             rows = address(table, run * sources * length if runs > 1 else 0)
             start, end = starts[run], starts[run + 1]
@@ -100,20 +105,23 @@ def _compile(formula: Formula, rotated: bool, gradient: bool) -> Loop:
             while start < end:
                 count = WIDTH if end - start > WIDTH else end - start
                 point = load(address(points, 3 * start), count)
-                if anywhere((point[0] + point[1] + point[2]) * 0.0 != 0.0):
-                    finite = False
                 x, y, z = with_slopes(point, gradient)
+                if anywhere(~((abs(x) < FARTHEST) & (abs(y) < FARTHEST) & (abs(z) < FARTHEST))):
+                    sound = False
                 bx = by = bz = like(x, 0.0)
                 for source in range(sources):
                     u, v, w = placed(x, y, z, address(rows, source * length))
                     bx, by, bz = bx + u, by + v, bz + w
                 store(address(out, numbers * start), count, (bx, by, bz), add)
                 start += WIDTH
-        return finite
+        return sound
 
     table, points, out = (types.Array(types.float64, n, "C", readonly=True) for n in (3, 2, 2))
     starts = types.Array(types.int64, 1, "C", readonly=True)
     signature = (table, points, starts, out, types.boolean, types.intp, types.intp)
+    # The disk cache knows a formula by its name and its file, which one typed at a prompt lacks.
+    named = formula.__module__ != "__main__" and "<" not in formula.__qualname__
+    dispatcher: Any = compiled(loop) if named else inlined(loop)
     # The entry point skips numba's dispatch on types, a third of a small call.
-    entry_point: Loop = compiled(loop).compile(signature)  # type: ignore[attr-defined]
+    entry_point: Loop = dispatcher.compile(signature)
     return entry_point

@@ -1,6 +1,6 @@
 """Moving points into lanes and results out of them, for the loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -8,9 +8,10 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from twin.kernels import lanes, vectors
-from twin.kernels.vectors import WIDTH, Vector
+from twin.kernels.vectors import DOUBLES, WIDTH, Vector
 
 _POINTER = types.CPointer(types.float64)
+_AHEAD = 24  # Steps to prefetch. Without it, one source on many points takes thrice as long.
 _ALIGNMENT = ir.IntType(32)(8)
 
 
@@ -26,39 +27,69 @@ def _address(typing: Any, array: Any, offset: Any) -> Any:
     return _POINTER(array, types.intp), emit
 
 
-def _first(builder: Any, count: Any, numbers: int) -> Any:
-    """A mask over `numbers` for each lane, true in the first `count` lanes."""
-    kind = ir.VectorType(ir.IntType(32), WIDTH * numbers)
-    owners = ir.Constant(kind, [index // numbers for index in range(kind.count)])
-    limit = vectors.repeated(builder, builder.trunc(count, kind.element), kind.count)
-    return builder.icmp_signed("<", owners, limit)
+def _masks(builder: Any, count: Any, numbers: int) -> list[Any]:
+    """For each of `numbers` vectors in a row, which lanes belong to the first `count` points."""
+    kind = ir.VectorType(ir.IntType(32), WIDTH)
+    limit = vectors.repeated(builder, builder.trunc(count, kind.element))
+    owners = ([(vector * WIDTH + n) // numbers for n in range(WIDTH)] for vector in range(numbers))
+    return [builder.icmp_signed("<", ir.Constant(kind, each), limit) for each in owners]
 
 
-def _read(builder: Any, pointer: Any, mask: Any) -> Any:
-    kind = ir.VectorType(ir.DoubleType(), mask.type.count)
-    name = f"llvm.masked.load.v{kind.count}f64.p0"
-    return vectors.call(builder, name, kind, pointer, _ALIGNMENT, mask, ir.Constant(kind, None))
+def _read(builder: Any, pointer: Any, masks: list[Any]) -> list[Any]:
+    name, zeros = f"llvm.masked.load.v{WIDTH}f64.p0", ir.Constant(DOUBLES, None)
+    return [
+        vectors.call(builder, name, DOUBLES, _nth(builder, pointer, n), _ALIGNMENT, mask, zeros)
+        for n, mask in enumerate(masks)
+    ]
 
 
-def _write(builder: Any, pointer: Any, mask: Any, numbers: Any, whole: Any) -> None:
+def _write(builder: Any, pointer: Any, masks: list[Any], numbers: list[Any], whole: Any) -> None:
+    name = f"llvm.masked.store.v{WIDTH}f64.p0"
+    places = [_nth(builder, pointer, n) for n in range(len(numbers))]
     with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
         with all_lanes:  # Masked stores are slow before AVX-512.
-            builder.store(numbers, builder.bitcast(pointer, numbers.type.as_pointer()), align=8)
+            for vector, place in zip(numbers, places, strict=True):
+                builder.store(vector, place, align=8)
         with some_lanes:
-            name = f"llvm.masked.store.v{numbers.type.count}f64.p0"
-            vectors.call(builder, name, ir.VoidType(), numbers, pointer, _ALIGNMENT, mask)
+            for vector, place, mask in zip(numbers, places, masks, strict=True):
+                vectors.call(builder, name, ir.VoidType(), vector, place, _ALIGNMENT, mask)
+
+
+def _nth(builder: Any, pointer: Any, index: int) -> Any:
+    return builder.gep(builder.bitcast(pointer, DOUBLES.as_pointer()), [ir.IntType(32)(index)])
+
+
+def _prefetch(builder: Any, pointer: Any, count: int, writing: bool) -> None:
+    """Ask early for the vectors that come some steps after the `count` at `pointer`."""
+    options = [ir.IntType(32)(option) for option in (int(writing), 3, 1)]
+    for number in range(_AHEAD * count * WIDTH, (_AHEAD + 1) * count * WIDTH, 8):
+        line = builder.gep(pointer, [ir.IntType(32)(number)])
+        vectors.call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *options)
+
+
+def _picked(builder: Any, row: list[Any], picks: Sequence[int]) -> Any:
+    """One vector of the numbers at `picks` in a row of vectors. LLVM shuffles only two well."""
+    result = row[0]
+    for index, vector in enumerate(row):
+        order = [
+            WIDTH + pick % WIDTH if pick // WIDTH == index else lane
+            for lane, pick in enumerate(picks)
+        ]
+        result = vectors.shuffled(builder, result, vector, order)
+    return result
 
 
 def _load(typing: Any, pointer: Any, count: Any) -> Any:
     """x, y and z of `count` points. Spare lanes repeat the first, so they add no slow case."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        numbers = _read(builder, values[0], _first(builder, values[1], 3))
-        used = _first(builder, values[1], 1)
+        row = _read(builder, values[0], _masks(builder, values[1], 3))
+        _prefetch(builder, values[0], 3, writing=False)
+        [used] = _masks(builder, values[1], 1)
         axes = []
         for axis in range(3):
-            each = vectors.shuffled(builder, numbers, numbers, range(axis, 3 * WIDTH, 3))
-            first = vectors.shuffled(builder, numbers, numbers, [axis] * WIDTH)
+            each = _picked(builder, row, range(axis, 3 * WIDTH, 3))
+            first = _picked(builder, row, [axis] * WIDTH)
             axes.append(lanes.pack(builder, [Vector(builder, builder.select(used, each, first))]))
         return context.make_tuple(builder, signature.return_type, axes)
 
@@ -91,26 +122,19 @@ def _store(typing: Any, pointer: Any, count: Any, field: Any, add: Any) -> Any:
         for packed in cgutils.unpack_tuple(builder, components):
             value, *slopes = lanes.unpack(context, builder, field.dtype, packed)
             columns += [column.value for column in slopes or [value]]
-        mask = _first(builder, points, len(columns))
-        numbers = _interleaved(builder, columns)
+        order = [n * WIDTH + lane for lane in range(WIDTH) for n in range(len(columns))]
+        row = [_picked(builder, columns, order[n : n + WIDTH]) for n in range(0, len(order), WIDTH)]
+        masks = _masks(builder, points, len(columns))
+        _prefetch(builder, target, len(columns), writing=True)
         whole = builder.icmp_signed("==", points, points.type(WIDTH))
         with builder.if_else(adding) as (added, written):
             with added:
-                total = builder.fadd(_read(builder, target, mask), numbers)
-                _write(builder, target, mask, total, whole)
+                totals = list(map(builder.fadd, _read(builder, target, masks), row))
+                _write(builder, target, masks, totals, whole)
             with written:
-                _write(builder, target, mask, numbers, whole)
+                _write(builder, target, masks, row, whole)
 
     return types.void(pointer, types.intp, field, types.boolean), emit
-
-
-def _interleaved(builder: Any, columns: list[Any]) -> Any:
-    """One long vector: the first lane of every column, then the second, and so on."""
-    order = [column * WIDTH + lane for lane in range(WIDTH) for column in range(len(columns))]
-    while len(columns) > 1:
-        pairs = zip(columns[::2], [*columns[1::2], columns[-1]], strict=False)
-        columns = [vectors.shuffled(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-    return vectors.shuffled(builder, columns[0], columns[0], order)
 
 
 address: Callable[[Any, int], Any] = intrinsic(_address)

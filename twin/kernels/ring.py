@@ -20,24 +20,26 @@ _D = economised([4 * n / (2 * n - 1) * _TERMS[n] for n in range(1, 22)], _SMALL,
 
 @inlined
 def _polynomial(m: float, c: Row) -> float:
-    square = m * m
-    even = (((c[8] * square + c[6]) * square + c[4]) * square + c[2]) * square + c[0]
-    return (((c[7] * square + c[5]) * square + c[3]) * square + c[1]) * m + even
+    """Estrin's scheme, for a short chain of waits."""
+    m2 = m * m
+    lower = (c[3] * m + c[2]) * m2 + (c[1] * m + c[0])
+    upper = (c[7] * m + c[6]) * m2 + (c[5] * m + c[4])
+    return (c[8] * (m2 * m2) + upper) * (m2 * m2) + lower
 
 
 @inlined
-def ring(a2: float, rho2: float, z: float) -> Vector3:
-    """B_ρ/ρ, B_z and A_φ/ρ of a loop with µ0·I = 1, given its radius and ρ squared."""
-    z2, inset = z * z, a2 - rho2
-    middle = a2 + rho2 + z2
-    product = (inset - z2) * (inset - z2) + 4.0 * a2 * z2  # Of both distances, squared.
-    off_wire = product > (2.0 * SINGULAR * a2) * (2.0 * SINGULAR * a2)
+def ring(a2: float, r2: float, z: float) -> Vector3:
+    """B_ρ/ρ, B_z and A_φ/ρ of a loop with µ0·I = 1 and radius √a2, at √r2 from its centre."""
+    z2, inset, middle = z * z, a2 - r2, a2 + r2
+    product = inset * inset + 4.0 * a2 * z2  # Of both distances, squared.
+    on_wire = 4.0 * SINGULAR**2 * a2 * a2
+    scale = where(product > on_wire, 0.25 * a2 / product, 0.0)
 
-    # The squares of the two means, and their difference, after the first step.
-    low = math.sqrt(where(off_wire, product, middle * middle))
-    high = 0.5 * (middle + low)
+    # The squares of the two means after the first step, and the parameter m = 1 − low/high.
+    low = math.sqrt(max(product, on_wire))
+    high = 0.5 * middle + 0.5 * low
     weight = inverse = 1.0 / high
-    m = a2 * rho2 * inverse * inverse
+    m = a2 * (r2 - z2) * inverse * inverse
     total = like(m, 0.0)
     while anywhere(m > _SMALL):
         next_low = math.sqrt(high * low)
@@ -50,20 +52,21 @@ def ring(a2: float, rho2: float, z: float) -> Vector3:
         )
         weight, total, m = where(m > _SMALL, stepped, (weight, total, m))
 
-    scale = 0.25 * a2 * math.sqrt(inverse)
-    first = scale * _polynomial(m, _K)
-    potential = total * first + weight * scale * _polynomial(m, _D)
-    over_product = where(off_wire, 1.0 / product, 0.0)
-    radial = z * (4.0 * first - middle * potential) * over_product
-    axial = (2.0 * (inset + z2) * first - (inset - z2) * rho2 * potential) * over_product
-    return radial, axial, potential
+    first = _polynomial(m, _K)
+    second = total * first + weight * _polynomial(m, _D)
+    over_mean = inverse * math.sqrt(high)
+    scale *= over_mean
+    radial = (4.0 * first - middle * second) * (z * scale)
+    axial = ((2.0 * inset + 4.0 * z2) * first - inset * (r2 - z2) * second) * scale
+    return radial, axial, 0.25 * a2 * over_mean * second
 
 
 @inlined
 def _loop(x: float, y: float, z: float, p: Row) -> Vector3:
-    radial, axial, _ = ring(p[0], x * x + y * y, z)
-    radial *= p[1]
-    return radial * x, radial * y, axial * p[1]
+    height = p[0] * x + p[1] * y + p[2] * z
+    radial, axial, _ = ring(p[3], x * x + y * y + z * z, height)
+    radial, axial = radial * p[4], (axial - radial * height) * p[4]
+    return radial * x + axial * p[0], radial * y + axial * p[1], radial * z + axial * p[2]
 
 
-LOOP = Kernel(_loop, cost=1.5)  # p: radius², µ0·I
+LOOP = Kernel(_loop, rotated=False, cost=1.5)  # p: axis, radius², µ0·I

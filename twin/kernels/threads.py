@@ -1,5 +1,6 @@
 """Sharing a range of points among threads. The kernels release the GIL."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ import numba
 from twin.errors import InputError
 
 _threads: int = numba.config.NUMBA_NUM_THREADS
-_PIECES_PER_THREAD = 4  # Some slack for a thread that starts late or meets harder points.
+_PIECES_PER_THREAD = 8  # Some slack for a thread that starts late or meets harder points.
+_LONGEST_PIECE_S = 0.02  # Ctrl-C is only heard between pieces.
 
 
 def set_threads(count: int) -> None:
@@ -30,19 +32,22 @@ def get_threads() -> int:
     return _threads
 
 
-def shared(work: Callable[[int, int], bool], count: int, multiple: int) -> bool:
+def shared(work: Callable[[int, int], bool], count: int, multiple: int, seconds: float) -> bool:
     """Whether `work(first, last)` succeeded on all pieces of range(count), cut at `multiple`s."""
     threads = _threads
-    if threads == 1:
-        return work(0, count)
-    step = -(-count // (threads * _PIECES_PER_THREAD * multiple)) * multiple
+    wanted = max(threads * _PIECES_PER_THREAD, seconds / _LONGEST_PIECE_S)
+    step = math.ceil(count / wanted / multiple) * multiple
     pieces = iter(list(pairwise([*range(0, count, step), count])))
 
     def drain() -> bool:
         return all(work(first, last) for first, last in pieces)
 
     helpers = [_pool(threads - 1).submit(drain) for _ in range(threads - 1)]
-    return all([drain(), *(helper.cancel() or helper.result() for helper in helpers)])
+    try:
+        succeeded = drain()
+    finally:
+        list(pieces)  # After Ctrl-C or a failure, leave the helpers nothing more to do.
+    return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])
 
 
 @cache

@@ -18,6 +18,7 @@ WIDTH = 16
 
 DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 BOOLS = ir.VectorType(ir.IntType(1), WIDTH)
+_FLAGS = ["contract", "nsz"]
 _INT32 = ir.VectorType(ir.IntType(32), WIDTH)
 _INT64 = ir.VectorType(ir.IntType(64), WIDTH)
 
@@ -48,7 +49,7 @@ class Vector:
 
     def _apply(self, instruction: str, other: "Vector | float") -> "Vector":
         emit = getattr(self.builder, instruction)
-        return Vector(self.builder, emit(self.value, self.like(other).value, flags=["contract"]))
+        return Vector(self.builder, emit(self.value, self.like(other).value, flags=_FLAGS))
 
     def __add__(self, other: "Vector | float") -> "Vector":
         return self._apply("fadd", other)
@@ -69,7 +70,7 @@ class Vector:
         return self.like(other) / self
 
     def __neg__(self) -> "Vector":
-        return Vector(self.builder, self.builder.fneg(self.value, flags=["contract"]))
+        return Vector(self.builder, self.builder.fneg(self.value, flags=_FLAGS))
 
     def __abs__(self) -> "Vector":
         return self.call("fabs")
@@ -92,10 +93,10 @@ def shuffled(builder: Any, first: Any, second: Any, picks: Iterable[int]) -> Any
     return builder.shuffle_vector(first, second, mask)
 
 
-def repeated(builder: Any, scalar: Any, length: int = WIDTH) -> Any:
+def repeated(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
     one = builder.insert_element(empty, scalar, ir.IntType(32)(0))
-    return shuffled(builder, one, one, [0] * length)
+    return shuffled(builder, one, one, [0] * WIDTH)
 
 
 def economised(series: Sequence[float], limit: float, degree: int) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ from twin.compiled import inlined
 from twin.kernels.lanes import anywhere, like, where
 from twin.kernels.loop import SINGULAR, Kernel, Row, Vector3
 
-_FAR = 1000.0  # In radii of the path.
+_FAR = 100.0  # In units of the path's reach from its first vertex.
 
 
 @inlined
@@ -43,11 +43,11 @@ def _vertex(p: Row, index: int) -> Vector3:
 def _between(r1: Vector3, n1: float, r2: Vector3, n2: float, along: Vector3) -> Vector3:
     """4π/µ0·I times the field of the segment `along`, from offsets of lengths n1 and n2."""
     normal = _cross(along, r1)
-    product, dot = n1 * n2, _dot(r1, r2)
+    product, dot, length2 = n1 * n2, _dot(r1, r2), _dot(along, along)
     above, below = n1 + n2, product * (product + dot)
-    beside = dot <= -0.9 * product
+    beside = dot <= SINGULAR * length2 - 0.9 * product
     if anywhere(beside):  # Near the wire, product + dot cancels.
-        area2, length2 = _dot(normal, normal), _dot(along, along)
+        area2 = _dot(normal, normal)
         exact = above * (product - dot), product * area2
         exact = where(area2 > SINGULAR**2 * length2 * length2, exact, (0.0, 1.0))
         above, below = where(beside, exact, (above, below))
@@ -102,7 +102,8 @@ def _far(point: Vector3, p: Row) -> Vector3:
 def _path(x: float, y: float, z: float, p: Row) -> Vector3:
     point = x, y, z
     far = _dot(point, point) > _FAR**2 * p[1]
-    total = _near(point, p)
+    zero = like(x, 0.0)
+    total = _near(point, p) if anywhere(~far) else (zero, zero, zero)
     if anywhere(far):
         total = where(far, _far(point, p), total)
     return total
@@ -116,6 +117,6 @@ def _segment(x: float, y: float, z: float, p: Row) -> Vector3:
     return p[0] * u, p[0] * v, p[0] * w
 
 
-# p: µ0·I/4π, the square of the path's radius, the count of vertices, then the vertices
+# p: µ0·I/4π, the square of its reach, the count of vertices, the vertices less the first
 PATH = Kernel(_path, rotated=False, cost=5)
 SEGMENT = Kernel(_segment, rotated=False, cost=0.7)  # p: µ0·I/4π, L; the position is its start

@@ -115,11 +115,7 @@ class Source(Part):
 
     def add_field(self, points: Floats, starts: Ints, out: Floats) -> None:
         """Add B to `out`. Run r, of the first batch axis, owns points[starts[r] : starts[r + 1]]."""
-        batch = self.batch_shape
-        runs = batch[0] if batch else 1
-        for number, single in enumerate(self.singles()):
-            run = number // (math.prod(batch) // runs)
-            own = slice(starts[run], starts[run + 1]) if runs > 1 else slice(None)
+        for single, own in self._with_points(starts):
             local = turned(single.matrix.T, points[own] - single.position)
             field = np.asarray(single.local_field(local), dtype=np.float64)
             if field.shape != local.shape:
@@ -127,19 +123,32 @@ class Source(Part):
                 raise InputError(f"{name} must give the shape {local.shape}, got {field.shape}")
             out[own] += single.to_world(field)
 
-    def add_gradient(self, points: Floats, starts: Ints, out: Floats) -> None:
+    def add_gradient(
+        self, points: Floats, starts: Ints, out: Floats, step: Floats | None = None
+    ) -> None:
         """Add the gradient to the (n, 3, 3) `out`, by fourth-order differences of `add_field`."""
-        batch = self.batch_shape or (1,)
-        centres = np.broadcast_to(self.position, (*batch, 3)).reshape(batch[0], -1, 3)[:, 0]
-        sizes = np.broadcast_to(self.half_size, (*batch, 3)).reshape(batch[0], -1).max(axis=1)
-        run = np.repeat(np.arange(len(starts) - 1), np.diff(starts)) % batch[0]
-        reach = np.linalg.norm(points - centres[run], axis=1) + sizes[run]
-        step = _STEP * np.where(reach > 0, reach, 1.0)[:, None]
+        step = (self._difference_step(points, starts) if step is None else step)[:, None]
         for axis, direction in enumerate(np.eye(3)):
-            for offset, weight in ((-2, 1), (-1, -8), (1, 8), (2, -1)):
-                field = np.zeros(points.shape)
-                self.add_field(points + offset * step * direction, starts, field)
-                out[..., axis] += weight / 12 * field / step
+            for offset, weight in ((1, 8 / 12), (2, -1 / 12)):
+                ahead, behind = np.zeros(points.shape), np.zeros(points.shape)
+                self.add_field(points + offset * step * direction, starts, ahead)
+                self.add_field(points - offset * step * direction, starts, behind)
+                out[..., axis] += weight * (ahead - behind) / step
+
+    def _difference_step(self, points: Floats, starts: Ints) -> Floats:
+        """For each point, a share of the least distance plus size among its run's sources."""
+        reach = np.full(len(points), np.inf)
+        for single, own in self._with_points(starts):
+            distance = np.linalg.norm(points[own] - single.position, axis=1)
+            reach[own] = np.minimum(reach[own], distance + single.half_size.max())
+        return _STEP * np.where((reach > 0) & (reach < np.inf), reach, 1.0)
+
+    def _with_points(self, starts: Ints) -> Iterator[tuple[Self, slice]]:
+        """Each source of the batch, with the points that feel it."""
+        runs, *several = self.batch_shape or (1,)
+        for number, single in enumerate(self.singles()):
+            run = number // math.prod(several)
+            yield single, slice(starts[run], starts[run + 1]) if runs > 1 else slice(None)
 
     def _numbers(self) -> Iterator[tuple[str, Floats, int]]:
         """Each quantity's name and value, and how many of its axes are not batch axes."""

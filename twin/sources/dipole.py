@@ -1,7 +1,7 @@
 """The point dipole."""
 
 from twin.arrays import Floats
-from twin.kernels.dipole import DIPOLE, MU_0_OVER_4PI
+from twin.kernels.dipole import DIPOLE, PER_MOMENT
 from twin.kernels.loop import Kernel
 from twin.parts import Moment
 from twin.sources.base import Source
@@ -21,4 +21,4 @@ class Dipole(Source):
         return self.moment
 
     def parameters(self) -> list[Floats]:
-        return [MU_0_OVER_4PI * self.to_world(self.moment)]
+        return [PER_MOMENT * self.to_world(self.moment)]

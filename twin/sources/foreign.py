@@ -38,7 +38,8 @@ class Foreign(Source):
         if isinstance(self.shape, magpylib.magnet.CylinderSegment):
             _, radius, height, _, _ = self.shape.dimension
             return np.array([radius, radius, height / 2])
-        return np.asarray(abs(getattr(self.shape, "vertices", np.zeros((1, 3)))).max(axis=0))
+        vertices = getattr(self.shape, "vertices", np.zeros((1, 3)))
+        return np.asarray(np.nanmax(abs(vertices), axis=0))  # NaN marks a break in a wire.
 
     def local_field(self, points: Floats) -> Floats:
         field = np.empty_like(points)
@@ -60,9 +61,9 @@ def from_magpylib(thing: Any) -> Iterator[Source]:
     for key in ("dimension", "diameter", "vertices", "polarization", "moment", "current"):
         if getattr(thing, key, 0) is None:
             raise InputError(f"{name} has no {key}")
-    if np.ndim(thing.position) > 1:
-        raise InputError(f"{name} has a path of {len(thing.position)} steps; a Scene is one moment")
-    yield _converted(thing)
+    if np.ndim(thing.position) > 1 or (source := _converted(thing)).batch_shape:
+        raise InputError(f"{name} has a path of several steps, but a Scene is one moment")
+    yield source
 
 
 def _converted(it: Any) -> Source:
@@ -146,6 +147,6 @@ def _custom(source: Source) -> Any:
     scene = Scene([source.replace(position=np.zeros(3), orientation=None)])
 
     def field(field: str, observers: Floats) -> Floats | None:
-        return {"B": scene.field(observers), "H": scene.field(observers) / MU_0}.get(field)
+        return scene.field(observers) if field == "B" else None
 
     return magpylib.misc.CustomSource(field_func=field, style_label=type(source).__name__)

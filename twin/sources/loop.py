@@ -28,4 +28,4 @@ class Loop(Coil):
         return column(self.radius, self.radius, 0)
 
     def parameters(self) -> list[Floats]:
-        return [column(self.radius**2, MU_0 * self.ampere_turns)]
+        return [self.matrix[..., 2], column(self.radius**2, MU_0 * self.ampere_turns)]

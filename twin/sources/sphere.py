@@ -3,7 +3,7 @@
 import numpy as np
 
 from twin.arrays import Floats
-from twin.kernels.dipole import MU_0_OVER_4PI, SPHERE
+from twin.kernels.dipole import PER_MOMENT, SPHERE
 from twin.kernels.loop import Kernel
 from twin.parts import Length
 from twin.sources.base import Magnet, column
@@ -27,4 +27,4 @@ class Sphere(Magnet):
         return column(self.radius, self.radius, self.radius)
 
     def parameters(self) -> list[Floats]:
-        return [MU_0_OVER_4PI * self.to_world(self.local_moment), column(self.radius)]
+        return [PER_MOMENT * self.to_world(self.local_moment), column(self.radius)]
