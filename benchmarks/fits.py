@@ -48,11 +48,15 @@ def _jacobian(x: Floats, points: Floats, readings: Floats) -> Floats:
 
 
 def _peer(readings: Floats) -> Floats:
-    """Each row from the cube's centre, with no covariance and no test of the result."""
-    start = np.array([0, 0, 0, 0.1, 0.1, 0.1])
-    return np.array(
-        [leastsq(_residual, start, (CUBE, row), _jacobian, col_deriv=True)[0] for row in readings]  # type: ignore[call-overload]
+    """Each row from the cube's centre and the best moment there, with no covariance or tests."""
+    moments = readings.reshape(len(readings), -1) @ np.linalg.pinv(
+        _jacobian(np.zeros(6), CUBE, CUBE)[3:]
     )
+    fits = (
+        leastsq(_residual, start, (CUBE, row), _jacobian, col_deriv=True)[0]  # type: ignore[call-overload]
+        for start, row in zip(np.c_[0 * moments, moments], readings, strict=True)
+    )
+    return np.array(list(fits))
 
 
 def _cube_readings(rows: int, noise: float) -> tuple[Floats, Floats]:

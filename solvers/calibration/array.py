@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from twin.errors import InputError
 from twin.files import PathLike, read_text, writing
 
 FORMAT, VERSION = "magtwin array calibration", 1
-_KEYS = {"positions": ("position_m", 3), "matrices": ("matrix", 3, 3), "offsets": ("offset_T", 3)}
+_KEYS = {"positions": "position_m", "matrices": "matrix", "offsets": "offset_T"}
 _FEWEST_POSES = 10
 _WORST_MISFIT = 0.05
 
@@ -37,7 +37,7 @@ class ArrayCalibration:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         sensors = [
-            {"name": name} | {key: getattr(self, k)[i].tolist() for k, (key, *_) in _KEYS.items()}
+            {"name": name} | {key: getattr(self, k)[i].tolist() for k, key in _KEYS.items()}
             for i, name in enumerate(self.names)
         ]
         head = {"format": FORMAT, "version": VERSION, "moment_Am2": self.moment}
@@ -59,7 +59,7 @@ class ArrayCalibration:
             )
         try:
             names = tuple(str(sensor["name"]) for sensor in stored["sensors"])
-            arrays = {name: _stored(stored["sensors"], *form) for name, form in _KEYS.items()}
+            arrays = {name: _stored(stored["sensors"], key) for name, key in _KEYS.items()}
             return ArrayCalibration(names, **arrays, moment=float(stored["moment_Am2"]))
         except KeyError as error:
             raise InputError(f"{path}: the key {error} is missing") from None
@@ -67,7 +67,8 @@ class ArrayCalibration:
             raise InputError(f"{path}: {error}") from None
 
 
-def _stored(sensors: list[dict[str, ArrayLike]], key: str, *shape: int) -> Floats:
+def _stored(sensors: list[dict[str, ArrayLike]], key: str) -> Floats:
+    shape = (3, 3) if key == "matrix" else (3,)
     arrays = [np.asarray(sensor[key], dtype=np.float64) for sensor in sensors]
     for sensor, array in zip(sensors, arrays, strict=True):
         if array.shape != shape or not np.isfinite(array).all():
@@ -154,7 +155,7 @@ def _fit_sensors(
         scale=[reach] * 3 + [unit] * 9 + [size] * 3,
         robust=True,
     )
-    return ModelFit(**vars(fit) | {"residual": fit.residual * noise.reshape(len(sensors), -1)})
+    return replace(fit, residual=fit.residual * noise.reshape(len(sensors), -1))
 
 
 def _sensor_readings(parameters: Floats, noise: Floats, centres: Floats, axes: Floats) -> Floats:

@@ -110,8 +110,9 @@ class _Candidate:
     @property
     def supported(self) -> bool:
         gains = np.linalg.eigvalsh(_matrix(np.nan_to_num(self.parameters[None]))[0])
-        steady = self.offset_error < _WORST_OFFSET_ERROR and self.dilution * self.held_out < 0.6
-        return bool(steady and gains[-1] < _WORST_GAIN_RATIO * gains[0])
+        steady = self.offset_error < _WORST_OFFSET_ERROR
+        covered = self.dilution * max(self.held_out, 0.003) < 0.6
+        return bool(steady and covered and gains[-1] < _WORST_GAIN_RATIO * gains[0])
 
     def improves_on(self, simpler: "_Candidate") -> bool:
         """With poor cover a richer model also fits the room's unevenness, and its offset strays."""
@@ -174,7 +175,7 @@ def _sphere(points: Floats) -> Floats:
     """The centre and radius from |x|² = 2 c·x + k, which is linear."""
     design = np.c_[2 * points, np.ones(len(points))]
     centre = np.linalg.lstsq(design, (points**2).sum(axis=1))[0][:3]
-    return np.r_[centre, np.linalg.norm(points - centre, axis=1).mean()]
+    return np.append(centre, np.linalg.norm(points - centre, axis=1).mean())
 
 
 def _radial_errors(parameters: Floats, points: Floats) -> Floats:

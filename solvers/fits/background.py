@@ -32,7 +32,7 @@ def shared_background(given: Problem) -> SharedBackground:
     patterns = problem.layout.visible_axes @ problem.layout.axes
     attempts = [_descend(problem, patterns, start) for start in _starts(problem, patterns)]
     amounts, solution = min(attempts, key=lambda attempt: np.log(attempt[1].cost + 1e-300).sum())
-    rest = replace(problem, values=problem.values - amounts @ patterns)
+    rest = problem.less(amounts @ patterns)
     problem = replace(problem, weights=reweighted(rest, solution))
     amounts, solution = _descend(problem, patterns, amounts)
     information, _, shared = _pooled(problem, patterns, solution)
@@ -65,7 +65,7 @@ def _descend(problem: Problem, patterns: Floats, amounts: Floats) -> tuple[Float
     """Gauss–Newton on the background, with each row's dipole eliminated."""
     solution: Solution | None = None
     for step in range(16):
-        rest = replace(problem, values=problem.values - amounts @ patterns)
+        rest = problem.less(amounts @ patterns)
         minima = [] if solution is None else [rest.refine(solution.positions, 30)]
         solution = best_of(minima + (rest.minima(2) if step in (0, 4) else []))
         information, gradient, _ = _pooled(rest, patterns, solution)

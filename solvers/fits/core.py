@@ -188,7 +188,7 @@ def _fit(
         freedom=freedom,
         converged=converged,
         determined=determined & (freedom >= estimate),
-        at_bound=((parameters <= objective.low) | (parameters >= objective.high)).any(axis=1),
+        at_bound=np.any((parameters <= objective.low) | (parameters >= objective.high), axis=1),
         consistent=consistent,
         minima=ends[order],
         minima_excess=excess / least[:, None] ** 2,

@@ -1,12 +1,13 @@
 """Levenberg–Marquardt on many rows at once, with bounds, Gaussian priors and a robust loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from twin.arrays import Bools, Floats, Ints
+from twin.errors import InputError
 
 Model = Callable[..., Floats]
 
@@ -37,7 +38,7 @@ class Objective:
         return replace(self, args=tuple(arg[rows] for arg in self.args), **arrays)
 
     def predict(self, parameters: Floats) -> Floats:
-        return np.reshape(self.model(parameters, *self.args), self.values.shape)
+        return evaluated(self.model, parameters, self.args, self.values.shape[1])
 
     def errors(self, predicted: Floats) -> Floats:
         """The residual in standard deviations."""
@@ -70,6 +71,17 @@ class Objective:
     def normal(self, jacobian: Floats, trust: Floats) -> Floats:
         prior = self.stiffness[:, :, None] ** 2 * np.eye(jacobian.shape[1])
         return np.asarray((jacobian * trust[:, None]) @ jacobian.mT + prior)
+
+
+def evaluated(model: Model, parameters: Floats, args: Sequence[np.ndarray], length: int) -> Floats:
+    """The model's readings as (row, `length`)."""
+    readings = np.asarray(model(parameters, *args), dtype=np.float64)
+    if readings.size != len(parameters) * length:
+        raise InputError(
+            f"the model gave the shape {readings.shape} for {len(parameters)} rows of parameters, "
+            f"but each row has {length} readings"
+        )
+    return readings.reshape(len(parameters), length)
 
 
 def descend(objective: Objective, start: Floats, iterations: int) -> tuple[Floats, Floats, Bools]:

@@ -92,6 +92,17 @@ def fit_dipole(
     """
     problem, batch, shape = pose_problem(points, readings, axes, background, noise, side)
     starts = None if guess is None else _guesses(guess, batch)
+    return joined(fit_blocks(problem, starts, noise is not None, tolerance, progress), batch, shape)
+
+
+def fit_blocks(
+    problem: Problem,
+    starts: Floats | None,
+    noise_known: bool,
+    tolerance: float,
+    progress: Callable[[int, int], None] | None,
+) -> list[DipoleFit]:
+    """One dipole for each row, block by block on all threads."""
     size = max(1, _BLOCK_READINGS // problem.values.shape[1])
     blocks: dict[int, DipoleFit] = {}
 
@@ -99,16 +110,16 @@ def fit_dipole(
         for first in range(begin, end, size):
             block = problem[first : first + size]
             start = None if starts is None else starts[first : first + size]
-            blocks[first] = single(block, search_block(block, start, noise is not None, tolerance))
+            blocks[first] = single(block, search_block(block, start, noise_known, tolerance))
             if progress:
                 progress(min(len(blocks) * size, len(problem)), len(problem))
         return True
 
     if len(problem) > size:
-        shared(work, len(problem), size)
+        shared(work, len(problem), size, seconds=1e-7 * problem.values.size)
     else:
         work(0, 1)
-    return joined([blocks[first] for first in sorted(blocks)], batch, shape)
+    return [blocks[first] for first in sorted(blocks)]
 
 
 def pose_problem(
@@ -178,6 +189,8 @@ def search_block(
     given: Problem, guess: Floats | None, noise_known: bool, tolerance: float
 ) -> Finding:
     """One dipole for each row. The full search and the tests run where a quick fit leaves doubt."""
+    if not 0 < tolerance < 1:
+        raise InputError(f"the tolerance must be above 0% and below 100%, got {tolerance:.0%}")
     problem, missing = without_gaps(given)
     finding = Finding.of(problem, problem.quick_fit() if guess is None else problem.refine(guess))
     # With few readings to spare, a wrong position can fit closely too.
@@ -223,6 +236,7 @@ def joined(blocks: list[Fit], batch: tuple[int, ...], shape: tuple[int, ...]) ->
     """Blocks of rows as one fit with the `batch` axes, and residuals in the `shape` of a row."""
     values: dict[str, Any] = {}
     for name in vars(blocks[0]):
-        array = np.concatenate([getattr(block, name) for block in blocks])
+        parts = [getattr(block, name) for block in blocks]
+        array = np.concatenate(parts) if len(parts) > 1 else parts[0]
         values[name] = array.reshape(batch + (shape if name == "residual" else array.shape[1:]))[()]
     return type(blocks[0])(**values)

@@ -1,6 +1,7 @@
 """The search for the dipoles that fit each row of readings best."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from itertools import product
 from typing import Self
 
@@ -64,7 +65,7 @@ class Problem:
     """Rows of `values` (row, channel), each with its `weights`; a weight of 0 hides a channel.
 
     Any amount of each pattern in `basis` (pattern, channel) is fitted beside the dipoles.
-    `side` chooses between mirror images.
+    `side` chooses between mirror images. `offsets` were taken off the raw readings already.
     """
 
     layout: Layout
@@ -72,6 +73,7 @@ class Problem:
     values: Floats
     weights: Floats
     side: Floats | None = None
+    offsets: Floats | float = 0.0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -79,9 +81,17 @@ class Problem:
     def __getitem__(self, rows: Rows) -> Self:
         return replace(self, values=self.values[rows], weights=self.weights[rows])
 
+    def less(self, offsets: Floats) -> Self:
+        """With `offsets` (channel,) taken off each row."""
+        return replace(self, values=self.values - offsets, offsets=self.offsets + offsets)
+
     def freedom(self, count: int) -> Ints:
         """Degrees of freedom that `count` dipoles leave in each row."""
-        return np.asarray(np.count_nonzero(self.weights, axis=1) - len(self.basis) - 6 * count)
+        return self._channels - (len(self.basis) + 6 * count)
+
+    @cached_property
+    def _channels(self) -> Ints:
+        return np.asarray((self.weights > 0).sum(axis=1))
 
     def without_background(self) -> Floats:
         """Orthonormal rows that span the weighted basis, then what they leave of the values."""
@@ -121,6 +131,16 @@ class Problem:
 
     def quick_fit(self) -> Solution:
         """One dipole from the best of a few starts. Usually right, but not proven so."""
+        if not self.layout.encloses:
+            return self._coarse_fit()
+        solution = self.refine(np.broadcast_to(self.layout.centre, (len(self), 1, 3)), 16)
+        signal = self.values * self.weights
+        rows = ~(solution.converged & (solution.cost < 0.01 * np.vecdot(signal, signal)))
+        if rows.any():
+            solution[rows] = self[rows]._coarse_fit()
+        return solution
+
+    def _coarse_fit(self) -> Solution:
         centres = np.tile(self.layout.centre, (len(self), 1))
         offsets = self.layout.coarse_offsets
         gains = self.scan(self.without_background(), centres, offsets)

@@ -101,7 +101,7 @@ def fit_source(
     placed, strength = model.placed(fit.parameters, base), fit.parameters[:, 6]
 
     def shaped(array: np.ndarray) -> np.ndarray:
-        return array.reshape(batch + array.shape[1:])[()]  # type: ignore[no-any-return]
+        return array.reshape(batch + array.shape[1:])[()]
 
     return SourceFit(
         position=shaped(fit.parameters[:, :3]),

@@ -114,6 +114,11 @@ class Layout:
         return np.asarray(np.sqrt(np.maximum(squares + (near**2).sum(axis=-1), 0)))
 
     @cached_property
+    def encloses(self) -> bool:
+        """Whether the sensors stand around an empty middle."""
+        return not len(self._thin_directions) and bool(self.distance(self.centre) > self.radius / 2)
+
+    @cached_property
     def coarse_offsets(self) -> Floats:
         """A few places in and around the array, relative to its centre."""
         return shells(self.radius * np.array([0.2, 0.6, 1.8]), 8)

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from solvers.fits.core import fit_model
+from solvers.fits.dipole import TOLERANCE
 from solvers.fits.dipole_search import Problem, Solution, best_of
 from solvers.fits.layout import Layout
 from solvers.fits.models import dipole_readings
-from solvers.fits.verdict import EXACT, REASONS, Verdict, ambiguous, chance, loose, misfit
+from solvers.fits.verdict import REASONS, Verdict, ambiguous, chance, loose
 from twin.arrays import Bools, Floats, Ints
 from twin.errors import InputError
 
@@ -132,25 +133,25 @@ def _reason(
     without = (problem.without_background()[:, -1] ** 2).sum(axis=1)
     independent = np.maximum(problem.freedom(1) / memory, 1).astype(np.int64)
     left = best.cost / without
+    if left[0] < 0.8 and _another_source(problem, best):
+        return str(REASONS[Verdict.OTHER_SOURCE])
     if not chance(left, 6, independent)[0] < 1e-7:
         return str(REASONS[Verdict.NO_SOURCE])
     # Errors of tracking and the room's unevenness repeat along a path, so they never average out.
     if left[0] > 0.8 and contrast < 10:
         return "the best dipole is too faint to tell from the room's unevenness"
-    if _another_source(problem, best, independent[0]):
-        return str(REASONS[Verdict.OTHER_SOURCE])
     if loose(problem, best, variance)[0]:
         return str(REASONS[Verdict.UNDETERMINED])
     return str(REASONS[Verdict.AMBIGUOUS]) if ambiguous(problem, best, minima, memory)[0] else ""
 
 
-def _another_source(problem: Problem, best: Solution, independent: int) -> bool:
-    """Whether a second dipole explains most of a residual that is more than rounding."""
-    if not misfit(problem, best)[0] > EXACT / 10:
-        return False
+def _another_source(problem: Problem, best: Solution) -> bool:
+    """Whether a second dipole explains most of the residual, and more than sensors' errors do."""
     pair = best_of(problem.with_one_more(best, problem.starts(best, 3)[0], 15))
     left = pair.cost / best.cost
-    return bool(left[0] < 0.5 and chance(left, 6, np.array(independent))[0] < 1e-4)
+    peak = np.abs(problem.without_background()[:, -1]).max()
+    large = np.abs(best.residual - pair.residual).max() > TOLERANCE * peak
+    return bool(large and left[0] < 0.5 and chance(left, 6, problem.freedom(2))[0] < 1e-5)
 
 
 def _problem(points: Floats, matrices: Floats, values: Floats) -> tuple[Problem, Floats]:

@@ -1,6 +1,6 @@
 """The place and depth of a buried source, from the total field along a straight line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +42,7 @@ class ProfileFit:
 
     def predict(self, along: ArrayLike) -> Floats:
         """The fitted total field at any places along the line."""
-        return self._curve(np.asarray(along, dtype=np.float64))[0]
+        return self._curve(np.asarray(along, dtype=np.float64).ravel()).reshape(np.shape(along))
 
 
 def fit_profile(along: ArrayLike, total: ArrayLike, *, length: float = 0.0) -> ProfileFit:
@@ -107,7 +107,7 @@ def _fit(x: Floats, y: Floats, length: float, trend: bool) -> ModelFit:
         scale=[span, 1, *[size] * 4, size / span][: 2 + count],
         tries=6,
     )
-    return ModelFit(**vars(fit) | {"freedom": fit.freedom - 3})
+    return replace(fit, freedom=fit.freedom - 3)  # So weak a prior gives none back.
 
 
 def _total_field(parameters: Floats, x: Floats, length: float, middle: float = 0.0) -> Floats:

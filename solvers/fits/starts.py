@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from solvers.fits.descent import Objective, solve_damped
+from solvers.fits.descent import Objective, evaluated, solve_damped
 from twin.arrays import Floats
 
 
@@ -47,11 +47,12 @@ def _table(objective: Objective, candidates: Floats, linear: Sequence[int]) -> F
     """(1 or row, k, 1 + linear, n): each candidate's prediction, then its linear derivatives."""
     rows = len(objective.values) if objective.args else len(candidates)
     count, size = candidates.shape[1:]
+    length = objective.values.shape[1]
     flat = np.broadcast_to(candidates, (rows, count, size)).reshape(-1, size)
     args = [np.repeat(arg, count, axis=0) for arg in objective.args]
 
     def predict(shift: Floats) -> Floats:
-        return np.reshape(objective.model(flat + shift, *args), (rows, count, -1))
+        return evaluated(objective.model, flat + shift, args, length).reshape(rows, count, length)
 
     base, steps = predict(np.zeros(size)), objective.scale[0]
     slopes = [(predict(steps * np.eye(size)[k]) - base) / steps[k] for k in linear]
@@ -63,7 +64,7 @@ def _costs(
 ) -> tuple[Floats, Floats]:
     """Each candidate with its linear parameters solved, and its least-squares cost."""
     (rows, length), (count, terms) = objective.values.shape, table.shape[1:3]
-    usable = np.isfinite(table).all(axis=(2, 3))
+    usable = np.asarray(np.isfinite(table).all(axis=(2, 3)))
     table = np.where(usable[..., None, None], table, 0.0)
     squares = objective.weights**2
     alike = squares[:1] if (squares == squares[0]).all() else squares

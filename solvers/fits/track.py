@@ -10,7 +10,7 @@ from solvers.fits.background import shared_background
 from solvers.fits.dipole import (
     TOLERANCE,
     DipoleFit,
-    fit_dipole,
+    fit_blocks,
     joined,
     pose_problem,
     search_block,
@@ -40,6 +40,7 @@ def fit_track(
     readings: ArrayLike,
     *,
     background: str | ArrayLike = "auto",
+    offsets: ArrayLike | None = None,
     axes: ArrayLike | None = None,
     noise: ArrayLike | None = None,
     tolerance: float = TOLERANCE,
@@ -51,20 +52,17 @@ def fit_track(
     `background` is "auto": fit one uniform field for all rows, and keep it if it is more than the
     sensors' own errors could explain; "none"; "uniform": keep it anyway; "per-row": fit one in
     each row, which is less exact; or a known uniform field (3,) in T.
+    `offsets`, in the shape of one row, are taken off first; clipping is judged before that.
     """
-    problem, batch, shape = pose_problem(points, readings, axes, False, noise, side)
+    each = isinstance(background, str) and background == "per-row"
+    problem, batch, shape = pose_problem(points, readings, axes, each, noise, side)
+    if offsets is not None:
+        if np.shape(offsets) != shape:
+            raise InputError(f"offsets must have the shape {shape}, got {np.shape(offsets)}")
+        problem = problem.less(np.asarray(offsets, dtype=np.float64).ravel())
     field, kind, note = _background(problem, background)
-    rest = (problem.values - field @ problem.layout.axes).reshape(batch + shape)
-    fit = fit_dipole(
-        points,
-        rest,
-        axes=axes,
-        background=kind == "per-row",
-        noise=noise,
-        tolerance=tolerance,
-        side=side,
-        progress=progress,
-    )
+    rest = problem.less(field @ problem.layout.axes)
+    fit = joined(fit_blocks(rest, None, noise is not None, tolerance, progress), batch, shape)
     fit = replace(fit, background=fit.background + field)
     return TrackFit(**vars(fit), background_kind=kind, background_note=note)
 

@@ -17,7 +17,7 @@ from solvers.fits.weighting import reweighted, within_noise
 from twin.arrays import Bools, Floats, Ints
 
 EXACT = 2e-3  # A misfit below this needs no explanation.
-_HOPELESS = 0.3  # A misfit above this is not trusted, even if it looks like noise.
+_HOPELESS = 0.2  # A misfit above this is taken for noise only if the user said it is.
 _DECISIVE = 0.5  # A rival leaves this fraction of the residual, or less.
 _LOOSE = 0.2  # The position's error, over its distance from the nearest sensor.
 
@@ -28,10 +28,10 @@ class Verdict(IntEnum):
     OK = 0
     MISSING = 1
     COLLINEAR = 2
-    NO_SOURCE = 3
-    CLIPPED = 4
-    FAULTY_SENSOR = 5
-    OTHER_SOURCE = 6
+    CLIPPED = 3
+    FAULTY_SENSOR = 4
+    OTHER_SOURCE = 5
+    NO_SOURCE = 6
     MISFIT = 7
     AMBIGUOUS = 8
     UNDETERMINED = 9
@@ -42,10 +42,10 @@ REASONS = np.array(
         "",
         "a reading is not a finite number",
         "the sensors lie on one line",
-        "no source stands out of the noise",
         "the largest readings are equal and too small: the sensors clip",
         "one sensor disagrees with the rest: it is clipped, faulty or misplaced",
         "the residual holds another source or a background",
+        "no source stands out of the noise",
         "the residual is larger than noise and sensor errors explain",
         "another position fits as well",
         "the readings hardly fix the position",
@@ -87,12 +87,12 @@ def judged(
     finding = Finding.of(weighted, weighted.refine(best.positions))
     finding.variance[plain] = 1
     trial = _Trial(weighted, finding.solution, finding.misfit, tolerance)
-    allowed = np.where(plain | (not noise_known), max(_HOPELESS, tolerance), tolerance)
+    allowed = np.where(plain, np.inf, tolerance if noise_known else max(_HOPELESS, tolerance))
     found = {
-        Verdict.NO_SOURCE: trial.no_source(),
         Verdict.CLIPPED: trial.clipped(),
         Verdict.FAULTY_SENSOR: trial.faulty_sensor(),
         Verdict.OTHER_SOURCE: trial.other_source(),
+        Verdict.NO_SOURCE: trial.no_source(),
         Verdict.MISFIT: ~(finding.misfit < allowed),
         Verdict.AMBIGUOUS: ambiguous(problem, best, minima),
     }
@@ -161,12 +161,13 @@ class _Trial:
 
     def no_source(self) -> Bools:
         total = (self.problem.without_background()[:, -1] ** 2).sum(axis=1)
-        return chance(self.solution.cost / total, 6 * self.solution.count, self.freedom) > 1e-4
+        often = chance(self.solution.cost / total, 6 * self.solution.count, self.freedom)
+        return often > np.where(self._tolerable, 1e-4, 1e-6)
 
     def clipped(self) -> Bools:
         """Equal extremes also come from symmetry or coarse steps, but then they fit."""
-        sizes = np.abs(self.problem.values)
-        tied = sizes == sizes.max(axis=1, keepdims=True)
+        sizes = np.abs(self.problem.values + self.problem.offsets) * (self.problem.weights > 0)
+        tied = sizes >= (1 - 1e-12) * sizes.max(axis=1, keepdims=True)
         rows = (tied.sum(axis=1) > 1) & (self.misfit > EXACT)
         if rows.any():
             rest = replace(self.problem[rows], weights=(self.problem.weights * ~tied)[rows])

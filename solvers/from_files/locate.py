@@ -64,7 +64,8 @@ def locate(
     try:
         fit = fit_track(
             array.positions[live],
-            (found.field - offsets)[:, live],
+            found.field[:, live],
+            offsets=offsets[live],
             axes=array.matrices[live],
             background="none" if recorded else background,  # type: ignore[arg-type]
             tolerance=tolerance,
@@ -128,14 +129,14 @@ def _empty_readings(path: str, readings: Readings, options: TableOptions) -> Flo
         raise InputError(f"--background {path} is not a file, nor one of {choices}")
     empty = three_axis_readings(path, options)
     rows = match_names(readings.sensors, empty.sensors, readings.table.source, path)
-    return np.asarray(
-        np.ma.median(np.ma.masked_invalid(empty.field[:, rows]), axis=0).filled(np.nan)
-    )
+    if not empty.valid.any():
+        raise InputError(f"{path}: no row has a number for every channel")
+    return np.asarray(np.median(empty.field[empty.valid][:, rows], axis=0))
 
 
 def _live_sensors(readings: Readings) -> Ints:
     """All but those with a channel that never gave a number, which would spoil every row."""
-    dead = np.isnan(readings.values).all(axis=0).any(axis=1) & (len(readings) > 1)
+    dead = np.any(np.all(np.isnan(readings.values), axis=0), axis=1) & (len(readings) > 1)
     for index in np.flatnonzero(dead):
         message = f"sensor {readings.sensors[index]} has an empty column, and is left out"
         warnings.warn(f"{readings.table.source}: {message}", stacklevel=3)

@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.solvers.fits.truth import BOARD, EARTH, rms_distance, under_board
+
+CHANNELS = [f"s{n}_B{axis}_uT" for n in range(1, 17) for axis in "xyz"]
+
+
+@pytest.fixture
+def real(data):
+    return data / "magnet-array"
+
+
+def locate_table(cli, table, sensors, *options):
+    table.to_csv("readings.csv", index=False)
+    return cli("locate", "readings.csv", "--sensors", sensors, "--json", *options)
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_real_tracks(cli, real, number):
+    table, sensors = pd.read_csv(real / f"track{number}.csv"), real / "sensors.csv"
+    known = table[["true_x_mm", "true_y_mm", "true_z_mm"]].to_numpy() / 1e3
+    result = locate_table(cli, table, sensors).json
+    assert all(result["ok"])
+    assert result["background"] == "none"
+    assert rms_distance(result["position_m"], known) == pytest.approx(
+        result["reference_error_rms_m"]
+    )
+    assert result["reference_error_rms_m"] < 1.4e-3
+    assert locate_table(cli, table[CHANNELS], sensors).json["position_m"] == result["position_m"]
+    for divisor in (1, 20):
+        raw = locate_table(cli, table[CHANNELS] / divisor + np.tile(EARTH * 1e6, 16), sensors).json
+        assert (all(raw["ok"]), raw["background"]) == (True, "uniform")
+        assert rms_distance(raw["position_m"], known) < 1.7e-3
+
+
+def test_calibrated_on_two_real_tracks_the_third_is_closer(cli, real):
+    sensors = "--sensors", real / "sensors.csv"
+    calibrate = "calibrate", "array", real / "track1.csv", real / "track2.csv", *sensors
+    assert cli(*calibrate, "--out", "board.json").status == 0
+    assert cli(*calibrate, "--out", "board.json").status == 2
+    for extra in (sensors, ()):
+        result = cli("locate", real / "track3.csv", "--calibration", "board.json", "--json", *extra)
+        assert all(result.json["ok"])
+        assert result.json["reference_error_rms_m"] < 0.3e-3
+
+
+@pytest.fixture
+def made(cli):
+    """Positions and a table of readings, beside a sensors.csv in reverse order."""
+    position, _, readings = under_board(np.random.default_rng(7), 6, errors=0.003)
+    names = pd.Index([f"s{n}" for n in range(1, 17)], name="sensor")
+    pd.DataFrame(BOARD, names, ["x_m", "y_m", "z_m"])[::-1].to_csv("sensors.csv")
+    return position, pd.DataFrame(readings.reshape(6, -1) * 1e6, columns=CHANNELS)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_bad_row_costs_no_other(cli, made):
+    position, table = made
+    table.iloc[2, 7] = np.nan
+    outcome = locate_table(cli, table, "sensors.csv")
+    assert (outcome.status, outcome.json["ok"]) == (0, [True, True, False, True, True, True])
+    assert "line 4" in outcome.err
+    assert rms_distance(outcome.json["position_m"], position) < 5e-4
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_dead_sensor_is_left_out(cli, made):
+    made[1]["s4_By_uT"] = np.nan
+    assert all(locate_table(cli, made[1], "sensors.csv").json["ok"])
+
+
+def test_no_magnet_exits_with_1(cli, made):
+    table = 0 * made[1] + np.random.default_rng(0).normal(30, 1, (6, 48))
+    assert locate_table(cli, table, "sensors.csv").status == 1
+
+
+def test_readings_with_the_magnet_away_remove_each_sensors_offset(cli, made):
+    position, table = made
+    offsets = np.random.default_rng(0).normal(0, 500, 48)
+    (0 * table + offsets).to_csv("empty.csv", index=False)
+    result = locate_table(cli, table + offsets, "sensors.csv", "--background", "empty.csv").json
+    assert result["background"] == "given"
+    assert rms_distance(result["position_m"], position) < 5e-4
+
+
+def test_out_is_written_once(cli, made):
+    position, table = made
+    assert locate_table(cli, table, "sensors.csv", "--out", "track.csv").status == 0
+    written = pd.read_csv("track.csv")[[f"position_{axis}_m" for axis in "xyz"]]
+    assert rms_distance(written, position) < 5e-4
+    assert "exists" in locate_table(cli, table, "sensors.csv", "--out", "track.csv").err
+    assert "6 of 6 rows are ok" in cli("locate", "readings.csv", "--sensors", "sensors.csv").out
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        (6, ("--sensors", "sensors.csv"), "readings.csv: too few sensors"),
+        (48, ("--sensors", "absent.csv"), "absent.csv"),
+        (48, (), "--sensors"),
+        (48, ("--sensors", "sensors.csv", "--background", "nome"), "nor one of auto"),
+        (48, ("--calibration", "sensors.csv"), "not a calibration file"),
+    ],
+)
+def test_bad_input_gets_one_line(cli, made, columns, options, message):
+    made[1].iloc[:, :columns].to_csv("readings.csv", index=False)
+    outcome = cli("locate", "readings.csv", *options)
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1)
+    assert message in outcome.err

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from solvers import calibrate_tumble, fit_tumble
+from tests.solvers.fits.truth import directions
+from twin import InputError
+
+OFFSET = np.array([120.0, -300, 45])
+SOFT = np.array([[1.2, 0.1, -0.05], [0.1, 0.8, 0.15], [-0.05, 0.15, 1.0]])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(5)
+
+
+def tumbled(rng, units, soft=SOFT, noise=0.3):
+    return 50 * units @ soft + OFFSET + rng.normal(0, noise, units.shape)
+
+
+@pytest.mark.parametrize(
+    ("soft", "model"),
+    [(np.eye(3), "sphere"), (np.diag([1.1, 1, 0.9]), "axes"), (SOFT, "ellipsoid")],
+)
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_fits_what_is_there_and_no_more(rng, soft, model, unit):
+    fit = fit_tumble(unit * tumbled(rng, directions(rng, 600), soft))
+    assert (fit.ok, fit.model) == (True, model)
+    np.testing.assert_allclose(fit.offset / unit, OFFSET, atol=0.1)
+    np.testing.assert_allclose(
+        fit.matrix @ soft, np.cbrt(np.linalg.det(soft)) * np.eye(3), atol=3e-3
+    )
+
+
+def test_exact_readings_of_half_the_sphere_give_the_exact_ellipsoid(rng):
+    units = directions(rng, 300)
+    fit = fit_tumble(tumbled(rng, units[units[:, 2] > 0], noise=0))
+    assert fit.ok
+    np.testing.assert_allclose(fit.offset, OFFSET, rtol=1e-6)
+
+
+def test_spikes_and_gaps_are_left_out(rng):
+    raw = tumbled(rng, directions(rng, 500))
+    raw[7], raw[90], raw[200, 1], raw[300] = 32767, 0, np.nan, raw[300] + 40
+    fit = fit_tumble(raw)
+    assert np.flatnonzero(~fit.used).tolist() == [7, 90, 200, 300]
+    np.testing.assert_allclose(fit.offset, OFFSET, atol=0.1)
+
+
+TURN = np.linspace(0, 40, 800)
+FLAT = np.c_[0.5 * np.cos(TURN), 0.5 * np.sin(TURN), np.full(800, -0.87)]
+
+
+@pytest.mark.parametrize("noise", [0, 0.05, 1])
+@pytest.mark.parametrize("units", [FLAT, np.tile([0.0, 0, 1], (800, 1))], ids=["spun", "at rest"])
+def test_too_little_turning_fails(rng, units, noise):
+    assert not fit_tumble(tumbled(rng, units, noise=noise)).ok
+
+
+def test_too_few_readings():
+    with pytest.raises(InputError, match="too few"):
+        fit_tumble(np.eye(3))
+
+
+@pytest.mark.parametrize(("name", "baseline"), [("qmc5883l.csv", 0.0280), ("counts.txt", 0.0206)])
+def test_real_tumbles_reach_the_baseline(cli, data, name, baseline):
+    outcome = cli("calibrate", "tumble", data / "tumble" / name, "--json")
+    result = outcome.json
+    assert (outcome.status, result["ok"]) == (0, True)
+    lines = (data / "tumble" / name).read_text().replace(",", " ").splitlines()
+    raw = np.loadtxt(lines[3:] if name.endswith("csv") else lines)
+    sizes = np.linalg.norm((raw - result["offset"]) @ np.transpose(result["matrix"]), axis=1)
+    assert [result["scatter"], sizes.std() / sizes.mean()] == pytest.approx(
+        [baseline] * 2, rel=0.03
+    )
+
+
+def test_a_real_log_that_fits_no_ellipsoid_fails(cli, data):
+    outcome = cli("calibrate", "tumble", data / "tumble" / "phone-bad.txt", "--json")
+    assert (outcome.status, outcome.json["ok"]) == (1, False)
+    assert outcome.json["scatter"] > 0.15
+
+
+def test_the_offset_of_a_real_attached_magnet(data):
+    path, truth = data / "tracked-sensor" / "attached_32.csv", [-6.71, -1.56, 57.90]
+    with pytest.warns(UserWarning, match="offset changes"):
+        whole = calibrate_tumble(path)
+    for fit in (whole, calibrate_tumble(path, start=44, stop=92)):
+        assert (fit.ok, fit.model, fit.unit) == (True, "sphere", "uT")
+        assert np.linalg.norm(fit.offset - truth) < 1
