@@ -4,8 +4,9 @@ import os
 
 os.environ.setdefault("RAYON_NUM_THREADS", "1")  # pymagba reads it when its pool starts.
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cfsem
@@ -17,10 +18,20 @@ from scipy.spatial.transform import Rotation
 import twin
 from benchmarks.harness import Row, best_time, peak_bytes
 from twin.arrays import Floats
+from twin.compiled import inlined
+from twin.kernels.loop import Kernel
 from twin.scene import field_by_run
 
 GOALS = {"dipole": 12, "loop": 6, "segment": 6, "cylinder": 12, "cuboid": 20}
 OTHER_SHAPES = ["cylinder, tilted J", "solenoid", "thick coil", "sphere", "polyline, 50 vertices"]
+# The square roots and divisions of one source at one ordinary point. One unit does both.
+DIVIDER_WORK = {
+    "dipole": (1, 1),
+    "loop": (2, 2),
+    "segment": (2, 1),
+    "cylinder": (10, 8),
+    "cuboid": (8, 12),
+}
 _AGREEMENT = 1e-6  # The peers' own errors set this.
 
 Work = Callable[[], Floats]
@@ -55,8 +66,11 @@ def run(quick: bool) -> Iterator[Row]:
     one = Layout.drawn(1, 10_000 if quick else 1_000_000)
     try:
         twin.set_threads(1)
+        costs = [_time_of(operation, timed) for operation in (_root, _quotient)]
         for shape, goal in GOALS.items():
-            yield _against_peers(shape, many, goal, timed)
+            row = _against_peers(shape, many, goal, timed)
+            share = f"{np.dot(DIVIDER_WORK[shape], costs) / row.ours:.0%} of the divider's limit"
+            yield replace(row, remark="; ".join(filter(None, [share, row.remark])))
         for shape in GOALS:
             yield _against_peers(shape, one, 1, timed)
         for shape in OTHER_SHAPES:
@@ -178,6 +192,29 @@ def _against_peers(shape: str, at: Layout, goal: float | None, timed) -> Row:
     others = ", ".join(f"{peer} {time:.3g}" for peer, time in times.items() if peer != fastest)
     time = timed(ours) / pairs * 1e9
     return Row(name, "ns/pair", time, fastest, times.get(fastest), goal, peak_bytes(ours), others)
+
+
+@inlined
+def _root(x):
+    return math.sqrt(x) + 1.0
+
+
+@inlined
+def _quotient(x):
+    return 3.0 / x + 1.0
+
+
+def _time_of(operation, timed) -> float:
+    """The machine's least time for `operation` on one number, in ns."""
+
+    def chains(x, y, z, p):
+        for _ in range(1000):
+            x, y, z = operation(x), operation(y), operation(z)
+        return x, y, z
+
+    points, kernel = np.ones((160, 3)), Kernel(chains, rotated=False, cost=0)
+    arguments = np.zeros((1, 1, 3)), points, np.array([0, 160]), np.empty_like(points), False
+    return timed(partial(kernel.sum, *arguments)) / (1000 * points.size) * 1e9
 
 
 def _small_call(shape: str, timed) -> Row:

@@ -115,11 +115,12 @@ def _line(x: float, y: float, z: float, a: float) -> Tensor:
     """The second derivatives of ∫dx/r along a line from −a to a, for x ≥ 0."""
     x0, x1, rho2 = x - a, x + a, y * y + z * z
     r0, r1 = math.sqrt(x0 * x0 + rho2), math.sqrt(x1 * x1 + rho2)
-    i0, i1 = 1.0 / r0, 1.0 / r1
     above, below = where(x0 < 0.0, (x1 * r0 - x0 * r1, rho2), (4.0 * a * x, x1 * r0 + x0 * r1))
-    cube = above / below * i0 * i1  # ∫dx/r³
-    fifth = cube * (1.5 * (i0 * i0 + i1 * i1) + 0.5 * cube * cube * rho2)  # 3∫dx/r⁵
-    drop = 4.0 * a * x / (r0 + r1) * i0 * i1 * (i0 * i0 + i0 * i1 + i1 * i1)  # 1/r0³ − 1/r1³
+    both, span = 1.0 / (r0 * r1), r0 + r1
+    i0, i1, ratio = r1 * both, r0 * both, 1.0 / (below * span)
+    cube, squares = above * span * ratio * both, i0 * i0 + i1 * i1  # ∫dx/r³
+    fifth = cube * (1.5 * squares + 0.5 * cube * cube * rho2)  # 3∫dx/r⁵
+    drop = 4.0 * a * x * below * ratio * both * (squares + both)  # 1/r0³ − 1/r1³
     return (
         x0 * drop - 2.0 * a * i1 * i1 * i1,
         y * y * fifth - cube,
@@ -131,14 +132,18 @@ def _line(x: float, y: float, z: float, a: float) -> Tensor:
 
 
 @inlined
+def _sum(s: Tensor, t: Tensor) -> Tensor:
+    return s[0] + t[0], s[1] + t[1], s[2] + t[2], s[3] + t[3], s[4] + t[4], s[5] + t[5]
+
+
+@inlined
 def _by_lines(x: float, y: float, z: float, a: float, b: float, c: float) -> Tensor:
-    xx = yy = zz = xy = xz = yz = like(x, 0.0)
-    node, weight = 1.0 / math.sqrt(3.0), 0.25 / math.pi * b * c
-    for across, up in ((-node, -node), (-node, node), (node, -node), (node, node)):
-        t = _line(x, y - across * b, z - up * c, a)
-        xx, yy, zz = xx + weight * t[0], yy + weight * t[1], zz + weight * t[2]
-        xy, xz, yz = xy + weight * t[3], xz + weight * t[4], yz + weight * t[5]
-    return xx, yy, zz, xy, xz, yz
+    """Gauss's two-point rule along y and along z."""
+    across, up, weight = b * 3**-0.5, c * 3**-0.5, 0.25 / math.pi * b * c
+    below = _sum(_line(x, y - across, z - up, a), _line(x, y + across, z - up, a))
+    above = _sum(_line(x, y - across, z + up, a), _line(x, y + across, z + up, a))
+    xx, yy, zz, xy, xz, yz = _sum(below, above)
+    return weight * xx, weight * yy, weight * zz, weight * xy, weight * xz, weight * yz
 
 
 @inlined

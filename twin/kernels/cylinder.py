@@ -63,7 +63,7 @@ def _start(a2: float, rho2: float, z: float) -> _State:
     p, apart = g + z2, g + abs(inset)
     inverse = 1.0 / (p * apart * high2)
     norm, over_high2 = apart * high2 * inverse, p * apart * inverse
-    excess = where(inset > 0.0, apart, spread * p * high2 * inverse) * norm
+    excess = where(inset < 0.0, spread * p * high2 * inverse, apart) * norm
     q, scale = 2.0 * z * norm, 0.5 * a2 * over_high2
     angle = excess, excess * z, 2.0 * q * rho2 * scale
     beta, gamma = z2 * norm, z * g * norm
@@ -102,8 +102,8 @@ def _by_discs(a2: float, b: float, rho2: float, z: float) -> Vector3:
     near, far = _finish(top), _finish(bottom)
 
     # An endless cylinder's B_z and A_φ/ρ, from which its missing ends are taken away.
-    endless_axial = where(rho2 < a2 * (1.0 - SINGULAR), 1.0, 0.0)
-    endless_potential = 0.5 * a2 / max(a2, rho2)
+    within = rho2 < a2 * (1.0 - SINGULAR)
+    endless_axial, endless_potential = where(within, (1.0, 0.5), (0.0, 0.5 * a2 / rho2))
     axial, potential = where(
         z < b, (endless_axial - near[0], endless_potential - near[2]), (near[0], near[2])
     )
@@ -157,7 +157,7 @@ def _curvature_on_axis(a2: float, b: float, z: float) -> float:
 @inlined
 def _cylinder(x: float, y: float, z: float, p: Row) -> Vector3:
     a2, b, jx, jy, jz = p[0], p[1], p[2], p[3], p[4]
-    if jx == 0.0 and jy == 0.0:
+    if jx == 0.0 and jy == 0.0:  # A third quicker: LLVM drops the transverse integral.
         return _solenoid(x, y, z, (a2, b, jz))
     rho2, height = x * x + y * y, abs(z)
     radial, axial, potential = sheet(a2, b, rho2, z)

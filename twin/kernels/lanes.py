@@ -11,10 +11,11 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.core.typeconv import Conversion
 from numba.extending import (
     intrinsic,
@@ -28,6 +29,7 @@ from numba.extending import (
 from twin.kernels import vectors
 from twin.kernels.vectors import BOOLS, DOUBLES, WIDTH, Vector
 
+T = TypeVar("T")
 _SCALARS = (types.Float, types.Integer)
 
 
@@ -82,8 +84,8 @@ def _promote(context: Any, builder: Any, source: Any, target: Any, value: Any) -
     return pack(builder, parts + [parts[0].like(0)] * (1 + target.slopes - len(parts)))
 
 
-for _class in (Lanes, *_SCALARS):
-    lower_cast(_class, Lanes)(_promote)
+for _source in (Lanes, *_SCALARS):
+    lower_cast(_source, Lanes)(_promote)
 
 
 def _define(function: Any, arity: int, emit: Callable[..., Any], gives: Any = None) -> None:
@@ -124,9 +126,10 @@ def _either(a: Vector, mask: Any) -> tuple[Vector, Vector]:
     return a.like(1).only_if(mask, 0), a.like(0).only_if(mask, 1)
 
 
-# At a kink, the slope is that of one side. A root of 0 has no slope, which is right wherever the
-# kernel is smooth, as in √(x² + y²) on an axis.
-for _rule in [
+# At a kink the slope is that of one side, so a kernel's branches must take the same side: for `abs`
+# it is that of `x < 0` being false. A root of 0 has no slope, which is right wherever the kernel
+# is smooth, as in √(x² + y²) on an axis.
+_RULES: list[tuple[list[Any], Any, Any]] = [
     ([operator.add, operator.iadd], operator.add, lambda r, a, b: (1, 1)),
     ([operator.sub, operator.isub], operator.sub, lambda r, a, b: (1, -1)),
     ([operator.mul, operator.imul], operator.mul, lambda r, a, b: (b, a)),
@@ -143,7 +146,8 @@ for _rule in [
     ([math.cos], lambda a: vectors.sin(a, 0.5), lambda r, a: (-vectors.sin(a),)),
     ([math.atan], lambda a: vectors.atan2(a, a.like(1)), lambda r, a: (1 / (a * a + 1),)),
     ([math.atan2], vectors.atan2, lambda r, y, x: (x / (x * x + y * y), -y / (x * x + y * y))),
-]:
+]
+for _rule in _RULES:
     _differentiable(*_rule)
 
 
@@ -213,6 +217,6 @@ def _like(typing: Any, model: Any, value: Any) -> Any:
     return model(model, model), lambda c, b, s, values: values[1]
 
 
-where: Callable[[Any, Any, Any], Any] = intrinsic(_where)
+where: Callable[[Any, T, T], T] = intrinsic(_where)
 anywhere: Callable[[Any], bool] = intrinsic(_anywhere)
-like: Callable[[Any, float], Any] = intrinsic(_like)
+like: Callable[[float, float], float] = intrinsic(_like)

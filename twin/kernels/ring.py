@@ -19,7 +19,7 @@ _D = economised([4 * n / (2 * n - 1) * _TERMS[n] for n in range(1, 22)], _SMALL,
 
 
 @inlined
-def _polynomial(m: float, c: Row) -> float:
+def _polynomial(m: float, c: tuple[float, ...]) -> float:
     """Estrin's scheme, for a short chain of waits."""
     m2 = m * m
     lower = (c[3] * m + c[2]) * m2 + (c[1] * m + c[0])

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numpy.polynomial import Chebyshev, Polynomial
@@ -104,7 +105,7 @@ def economised(series: Sequence[float], limit: float, degree: int) -> tuple[floa
     # Only the terms past `degree` are fitted, so the leading ones take no rounding error.
     tail = Polynomial([0.0] * (degree + 1) + list(series[degree + 1 :]))
     fitted = tail.convert(kind=Chebyshev, domain=[0, limit]).cutdeg(degree).convert(kind=Polynomial)
-    return tuple(float(kept + added) for kept, added in zip(series, fitted.coef, strict=False))
+    return tuple(np.add(series[: degree + 1], fitted.coef).tolist())
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:

@@ -39,7 +39,7 @@ def _winding(x: float, y: float, z: float, p: Row) -> Vector3:
     inner, outer, b, strength = p[0], p[1], p[2], p[3]
     rho2 = x * x + y * y
     rho, thickness = math.sqrt(rho2), outer - inner
-    nearest = where(rho < inner, inner, where(rho < outer, rho, outer))
+    nearest = where(rho <= inner, inner, where(rho < outer, rho, outer))
     aside, height = abs(rho - nearest), abs(z) - b
     beyond = max(height, 0.0)
     far = aside * aside + beyond * beyond > (_FAR * thickness) * (_FAR * thickness)
@@ -51,10 +51,8 @@ def _winding(x: float, y: float, z: float, p: Row) -> Vector3:
             origin, extent = like(z, inner), where(far, thickness, zero)
             first, last = _LONG_RULE, _LONG_RULE + _SHORT_RULE
         else:
-            origin, extent = (
-                nearest,
-                where(far, 0.0, nearest - inner if sweep == 1 else outer - nearest),
-            )
+            side = nearest - inner if sweep == 1 else outer - nearest
+            origin, extent = nearest, where(far, 0.0, side)
             first, last = 0, _LONG_RULE
         sign, done = -1.0 if sweep == 1 else 1.0, zero
         while anywhere(done < extent):

@@ -114,7 +114,7 @@ class Source(Part):
         return self.replace(**changes)
 
     def add_field(self, points: Floats, starts: Ints, out: Floats) -> None:
-        """Add B to `out`. Run r, of the first batch axis, owns points[starts[r] : starts[r + 1]]."""
+        """Add B to `out`. Run r of the first batch axis owns points[starts[r] : starts[r + 1]]."""
         for single, own in self._with_points(starts):
             local = turned(single.matrix.T, points[own] - single.position)
             field = np.asarray(single.local_field(local), dtype=np.float64)
@@ -157,7 +157,9 @@ class Source(Part):
                 yield name, np.asarray(value), min(len(quantity.shape), value.ndim)
 
     def _at(self, index: tuple[int, ...]) -> Self:
-        changes: dict[str, Any] = {name: value[*index, ...] for name, value, _ in self._numbers()}
+        changes: dict[str, Any] = {
+            name: np.asarray(value[index]) for name, value, _ in self._numbers()
+        }
         if self.orientation is not None and index:
             quaternion = self.orientation.as_quat()[index]
             changes["orientation"] = type(self.orientation)(quaternion, normalize=False)
