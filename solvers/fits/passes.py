@@ -16,7 +16,7 @@ from twin.arrays import Bools, Floats, Ints
 from twin.errors import InputError
 
 _FEWEST_SAMPLES = 12
-_MOST_READINGS = 60_000  # A longer record is searched at a stride, then fitted whole.
+_MOST_DERIVATIVES = 4_000_000  # A longer record is thinned: to 74,000 samples for one sensor.
 _LONGEST_LAG = 0.25  # s
 
 
@@ -100,10 +100,8 @@ def fit_pass(
     lag = _lag(path, values) if time is not None and orientations is not None else 0.0
     points, matrices = path.at(path.times - lag)
     problem, shares = _problem(points, matrices, values)
-    stride = slice(None, None, -(-values.size // _MOST_READINGS))
-    starts = _problem(points[stride], matrices[stride], values[stride])[0].minima(8)
     with np.errstate(all="ignore"):
-        minima = [problem.refine(start.positions) for start in starts]
+        minima = problem.minima(8)
         best = best_of(minima)
         residual = best.residual.reshape(values.shape) @ matrices.mT
         # Neighbouring samples share their errors, so fewer of them count.
@@ -242,6 +240,8 @@ def _checked(
     if used.sum() >= _FEWEST_SAMPLES:
         used[used] = times[used] > np.r_[-np.inf, np.maximum.accumulate(times[used])[:-1]]
         used[used] = _under_way(centres[used])
+        most = max(_MOST_DERIVATIVES // (places.size * (places.size + 15)), 100)
+        used &= (used.cumsum() - 1) % max(1, -(-used.sum() // most)) == 0
     if used.sum() < _FEWEST_SAMPLES:
         raise InputError(
             f"too few samples: a pass needs {_FEWEST_SAMPLES} in motion that have a pose and a "
