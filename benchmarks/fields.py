@@ -1,9 +1,5 @@
 """Field kernels through `Scene`, beside every peer that has the shape, on one thread each."""
 
-import os
-
-os.environ.setdefault("RAYON_NUM_THREADS", "1")  # pymagba reads it when its pool starts.
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
