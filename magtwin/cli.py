@@ -1,6 +1,7 @@
 """The `magtwin` command. A command's module is imported only when that command runs."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
@@ -37,13 +38,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, (target, summary) in COMMANDS.items():
         app.command(f"magtwin.commands.{target}", name=name, help=summary)
     try:
-        status = app(
-            arguments, result_action="return_value", print_error=False, exit_on_error=False
-        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+            status = app(
+                arguments, result_action="return_value", print_error=False, exit_on_error=False
+            )
     except (InputError, CycloptsError) as error:
-        print("magtwin:", *str(error).split(), file=sys.stderr)
+        _complain(error)
         return 2
     except KeyboardInterrupt:
-        print("magtwin: interrupted", file=sys.stderr)
+        _complain("interrupted")
         return 130
     return int(status or 0)
+
+
+def _complain(message: object) -> None:
+    print("magtwin:", *str(message).split(), file=sys.stderr)

@@ -52,6 +52,7 @@ def _source_files(function: FunctionType, seen: set[FunctionType]) -> Iterator[s
     used = [function.__globals__.get(name) for name in names]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
     modules = [value for value in used if isinstance(value, ModuleType)]
+    yield from (file for module in modules if (file := getattr(module, "__file__", None)))
     used += [vars(module).get(name) for module in modules for name in names]
     for value in used:
         # An intrinsic keeps its Python definition in `_defn`.

@@ -23,8 +23,9 @@ def read_text(path: PathLike, max_bytes: int = 2**30) -> str:
         content = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    # Left to choose among all code pages, the library reads a Windows table's "µT" as Chinese.
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    # Left to guess among all code pages and languages, the library reads "µT" as Chinese.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = from_bytes(content, steps=1, chunk_size=1, threshold=1, cp_isolation=encodings).best()
     if text is None:
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252")
     return str(text)

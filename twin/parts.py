@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, NamedTuple, Self, get_args
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import core_schema
 
 from twin import distributions
@@ -24,6 +24,7 @@ from twin.arrays import Floats
 from twin.distributions import Distribution
 from twin.errors import InputError, suggestion
 from twin.randomness import Streams
+from twin.registry import Registry
 from twin.units import UNITS
 
 _reading_file = ContextVar("reading_file", default=False)
@@ -152,6 +153,9 @@ class Part(BaseModel):
         defer_build=True,
     )
 
+    # The fields that make it less than ideal, which an error budget switches off in turn.
+    imperfections: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
@@ -170,10 +174,15 @@ class Part(BaseModel):
     def quantities(cls) -> dict[str, Quantity]:
         return _quantities(cls)
 
+    @property
+    def given(self) -> set[str]:
+        """The fields that were not left at their defaults."""
+        return self.model_fields_set
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, unchecked: give arrays in SI."""
         fields = {name: self.__dict__[name] for name in type(self).model_fields} | changes
-        return self.model_construct(self.model_fields_set | set(changes), **fields)
+        return self.model_construct(self.given, **fields)
 
     def drawn(self, streams: Streams, name: str, several: tuple[int, ...] = ()) -> Self:
         """This part in each run: every quantity that may vary gains the axes (run, *several)."""
@@ -190,6 +199,12 @@ class Part(BaseModel):
         part = self.replace(**values)
         part.check()
         return part
+
+    def taken(self, index: Any) -> Self:
+        """This drawn part with `index` applied to the batch axes of each quantity."""
+        varying = (key for key, quantity in self.quantities().items() if quantity.varies)
+        values = {key: getattr(self, key) for key in varying}
+        return self.replace(**{key: v[index] for key, v in values.items() if v is not None})
 
     def _shape(self, quantity: Quantity, value: Any) -> list[int]:
         return [
@@ -224,6 +239,17 @@ class Part(BaseModel):
         if not any(isinstance(value, Distribution) for value in self.__dict__.values()):
             self.check()
         return self
+
+
+def of_kind(registry: Registry[Any], key: str = "kind") -> BeforeValidator:
+    """Marks a field whose table names its own class, as in `kind = "track"`."""
+    return BeforeValidator(lambda it: build(registry, it, key) if isinstance(it, dict) else it)
+
+
+def build(registry: Registry[Any], table: dict[str, Any], key: str = "kind") -> Any:
+    if not isinstance(table.get(key), str):
+        raise InputError(f"needs {key} = one of {', '.join(registry.names())}")
+    return registry[table[key]](**{name: table[name] for name in table if name != key})
 
 
 @cache

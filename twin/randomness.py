@@ -44,6 +44,19 @@ class Streams:
         return _normals(self.keys(name, level), math.prod(shape)).reshape(len(self), *shape)
 
 
+class TypicalStreams(Streams):
+    """One run in which every number takes the middle of its distribution."""
+
+    def __init__(self) -> None:
+        super().__init__("typical", {level: np.zeros(1, np.int64) for level in LEVELS})
+
+    def uniform(self, name: str, level: Level, shape: tuple[int, ...] = ()) -> Floats:
+        return np.full((1, *shape), 0.5)
+
+    def normal(self, name: str, level: Level, shape: tuple[int, ...] = ()) -> Floats:
+        return np.zeros((1, *shape))
+
+
 @inlined
 def bits_at(key: np.uint64, counter: int) -> np.uint64:
     """SplitMix64 (Steele, Lea and Flood, 2014), `counter` steps on from `key`."""
@@ -101,6 +114,24 @@ def normal_at(key: np.uint64, counter: int) -> float:
     bits = bits_at(key, counter)
     layer, x = _point_in_layer(bits)
     return x if abs(x) < _EDGES[layer + 1] else _normal_beyond_core(bits)
+
+
+@compiled
+def uniform_noise(keys: Keys, counters: Ints) -> Floats:
+    """The number in [0, 1) at each counter of each stream."""
+    values = np.empty(len(keys))
+    for i in range(len(keys)):
+        values[i] = uniform_at(keys[i], counters[i])
+    return values
+
+
+@compiled
+def normal_noise(keys: Keys, counters: Ints) -> Floats:
+    """The standard normal number at each counter of each stream."""
+    values = np.empty(len(keys))
+    for i in range(len(keys)):
+        values[i] = normal_at(keys[i], counters[i])
+    return values
 
 
 @compiled

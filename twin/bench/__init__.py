@@ -1,0 +1,1 @@
+"""Bench files: reading, checking and drawing them."""

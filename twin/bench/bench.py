@@ -1,0 +1,201 @@
+"""`Bench`: a checked bench file."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+import tomli_w
+from numpy.typing import ArrayLike
+from pydantic import BeforeValidator, Field
+
+from twin.ambient import Ambient
+from twin.bench import documents
+from twin.bench.draw import Draw
+from twin.bench.levels import Levels
+from twin.bench.placed import PlacedSource
+from twin.bench.rehearsal import Rehearsal, rehearse
+from twin.drives import Supply
+from twin.errors import InputError, suggestion
+from twin.parts import Part, PlacedError, of_kind, reading_file, within
+from twin.procedure import Acquire, Procedure
+from twin.randomness import Streams, TypicalStreams
+from twin.rigs import RIGS, Rig
+from twin.rigs.fixed import Fixed
+from twin.sensors import SENSORS, Sensor
+from twin.sensors.magnetometer import Magnetometer
+from twin.tasks import TASKS, Task
+
+FORMAT_VERSION = 1
+_SAMPLED_RUNS = 128
+
+# A sensor's name becomes that of a variable, so it cannot be one that recordings use themselves.
+_RESERVED = re.compile(
+    "run|sample|channel|xyz|coil|B|time|valid|length|unit|setup|placement|role|sensor|position|"
+    "axis|stage|turn|current|(true|reference)_.*|.*_(time|sample|channel)"
+)
+
+
+class Bench(Part):
+    """Make one with `twin.load_bench`. Its parts still hold their distributions."""
+
+    format: int = FORMAT_VERSION
+    """The version of the bench format."""
+    name: str = "bench"
+    description: str = ""
+    levels: Levels = Field(default_factory=Levels)
+    ambient: Ambient = Field(default_factory=Ambient)
+    sources: dict[str, Annotated[PlacedSource, BeforeValidator(PlacedSource.from_table)]] = {}
+    supplies: dict[str, Supply] = {}
+    sensors: Annotated[dict[str, Annotated[Sensor, of_kind(SENSORS)]], Field(min_length=1)]
+    rig: Annotated[Rig, of_kind(RIGS)] = Field(default_factory=Fixed)
+    procedure: Procedure = Field(default_factory=lambda: Procedure(steps=[Acquire(samples=1)]))
+    """By default, one sample."""
+    task: Annotated[Task, of_kind(TASKS)] | None = None
+    withheld: list[str] | None = None
+    """Only in a nominal bench: the keys that were taken out, as they would tell the answer."""
+    document: dict[str, Any] = Field(default_factory=dict, repr=False)
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> "Bench":
+        """Check the tables of a bench file whose base, presets and files have been filled in."""
+        version = document.get("format", FORMAT_VERSION)
+        if version != FORMAT_VERSION:
+            known = f"this magtwin reads format {FORMAT_VERSION}"
+            raise PlacedError("format", f"is {version!r}, but {known}; a later one may read it")
+        if "document" in document:
+            raise PlacedError("document", "unknown key")
+        with reading_file():
+            bench = cls(**document, document={"format": FORMAT_VERSION} | document)
+        if bench.withheld is None:
+            bench.rehearsal.check_iron()
+        return bench
+
+    def check(self) -> None:
+        for group in ("sources", "supplies", "sensors"):
+            for name in getattr(self, group):
+                if not re.fullmatch(r"[^\W\d][\w-]*", name):
+                    raise PlacedError(
+                        group, f"{name!r}: a name is a letter, then letters, digits, - or _"
+                    )
+        for name, sensor in self.sensors.items():
+            with within(f"sensors.{name}"):
+                if _RESERVED.fullmatch(name) or name in self.supplies:
+                    raise InputError("this name is taken; choose another")
+                for source in sensor.sources_named:
+                    placed = self.source_named(source)
+                    if placed.count:
+                        raise InputError(f"{source} must be one source, with no count")
+        for name, placed in self.sources.items():
+            if placed.supply is not None and placed.supply not in self.supplies:
+                hint = suggestion(placed.supply, self.supplies)
+                raise PlacedError(f"sources.{name}.supply", f"no such supply; {hint}")
+        with within("procedure.calibration.without"):
+            for name in self.procedure.calibration.without:
+                self.source_named(name)
+        if self.task is not None:
+            with within("task"):
+                self.task.check_bench(self)
+
+    def source_named(self, name: str) -> PlacedSource:
+        if name not in self.sources:
+            raise InputError(f"no source named {name!r}; {suggestion(name, self.sources)}")
+        return self.sources[name]
+
+    @cached_property
+    def main_sensor(self) -> str:
+        """The sensor that sets the recording's `sample` axis: the first magnetometer, if any."""
+        kinds = {name: isinstance(it, Magnetometer) for name, it in self.sensors.items()}
+        return min(kinds, key=lambda name: (self.sensors[name].reference, not kinds[name]))
+
+    @property
+    def rate(self) -> float:
+        """Samples each second on the `sample` axis."""
+        return float(self.sensors[self.main_sensor].rate)
+
+    @cached_property
+    def magnetometers(self) -> dict[str, Magnetometer]:
+        """The sensors whose channels make up `B`, in order."""
+        return {
+            name: sensor
+            for name, sensor in self.sensors.items()
+            if isinstance(sensor, Magnetometer)
+            and sensor.rate == self.rate
+            and not sensor.reference
+        }
+
+    def draw(self, runs: ArrayLike, seed: int = 0) -> Draw:
+        """The truth of the runs with these numbers."""
+        if not isinstance(seed, int | np.integer):
+            raise InputError(f"seed: needs a whole number, got {seed!r}")
+        # A method may sample its nominal bench with any seed, and must not meet the truth there.
+        key = str(seed) if self.withheld is None else f"nominal {seed}"
+        numbers = np.array(runs, dtype=np.int64)
+        return Draw.of(
+            self, Streams(key, self.levels.indices(numbers, self.procedure.calibration.runs))
+        )
+
+    @cached_property
+    def typical(self) -> Draw:
+        """One run with each distribution at its middle: what the drawings and data sheets say."""
+        return Draw.of(self, TypicalStreams())
+
+    @cached_property
+    def rehearsal(self) -> Rehearsal:
+        """The procedure gone through, with no physics, on a sample of runs from separate units."""
+        numbers = np.arange(_SAMPLED_RUNS)
+        streams = Streams("rehearsal", dict.fromkeys(self.typical.streams.indices, numbers))
+        return rehearse(self, Draw.of(self, streams))
+
+    def calibration_runs(self, units: ArrayLike) -> Any:
+        """The numbers of these units' calibration runs."""
+        count = self.procedure.calibration.runs
+        return (
+            -1
+            - np.add.outer(np.unique(np.asarray(units, np.int64)) * count, np.arange(count)).ravel()
+        )
+
+    def changed(self, changes: Mapping[str, Any] | Iterable[str]) -> "Bench":
+        """With dotted keys set as by `--set`: a mapping, or "key=value" texts. "off" removes a key."""
+        return Bench.from_document(documents.overridden(self.document, changes))
+
+    def nominal(self) -> "Bench":
+        """What a method may know: the design and the spreads, but no answer and no draw."""
+        if self.withheld is not None:
+            return self
+        secrets = self.task.secrets(self) if self.task else []
+        withheld = [key for key in secrets if documents.holds(self.document, key)]
+        return self.changed(dict.fromkeys(withheld, documents.OFF) | {"withheld": withheld})
+
+    def effects(self) -> list[str]:
+        """The dotted keys of each imperfection that is on, for `changed({key: "off"})`."""
+        parts: dict[str, Part] = {"ambient": self.ambient, "rig": self.rig}
+        for group in ("supplies", "sensors"):
+            parts |= {f"{group}.{name}": part for name, part in getattr(self, group).items()}
+        keys = [f"{place}.{key}" for place, part in parts.items() for key in part.imperfections]
+        needed = {name for sensor in self.sensors.values() for name in sensor.sources_named}
+        needed |= {getattr(self.task, "target", ""), *self.procedure.calibration.without}
+        for name, placed in self.sources.items():
+            keys += [f"sources.{name}.{key}" for key in ("remanence_ratio", "remanent_moment")]
+            if name not in needed and not placed.is_driven:
+                keys.append(f"sources.{name}")
+        return [key for key in keys if documents.holds(self.document, key)]
+
+    def to_toml(self) -> str:
+        """A bench file that stands alone."""
+        return tomli_w.dumps(self.document)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bench) and self.document == other.document
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"Bench({self.name!r}, sources={[*self.sources]}, sensors={[*self.sensors]})"
+
+    __str__ = __repr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bench.from_document, (self.document,)

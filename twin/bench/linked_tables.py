@@ -1,0 +1,61 @@
+"""`file = "table.csv"` in a bench: its numbers are copied in, so that datasets stand alone."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from twin import tables
+from twin.bench.documents import Table, merged
+from twin.errors import InputError
+from twin.parts import within
+
+
+def inline_tables(section: Table, folder: Path) -> Table:
+    """`section` with each `file` key, at any depth, replaced by the keys that the file gives."""
+    result = {}
+    for key, value in section.items():
+        with within(key):
+            result[key] = inline_tables(value, folder) if isinstance(value, dict) else value
+    reader = _READERS.get(str(result.get("kind")))
+    if reader is None or "file" not in result:
+        return result
+    with within("file"):
+        return merged(result, reader(folder / str(result.pop("file"))))
+
+
+def _sensors(path: Path) -> Table:
+    sensors = tables.read_sensors(path)
+    return {"positions_m": sensors.positions.tolist(), "names": list(sensors.names)}
+
+
+def _path(path: Path) -> Table:
+    poses = tables.to_readings(tables.read_table(path), partial=True)
+    if poses.position is None:
+        raise InputError(f"{path}: needs columns such as x_m, y_m and z_m")
+    columns = {"points_m": poses.position}
+    if poses.has_time:
+        columns["times_s"] = poses.time
+    if poses.quaternion is not None:
+        columns["rotations_rad"] = poses.quaternion
+    tracked = np.isfinite(np.column_stack(list(columns.values()))).all(axis=1)
+    columns = {key: values[tracked] for key, values in columns.items()}
+    if poses.quaternion is not None:
+        columns["rotations_rad"] = Rotation.from_quat(columns["rotations_rad"]).as_rotvec()
+    return {key: values.tolist() for key, values in columns.items()}
+
+
+def _waveform(path: Path) -> Table:
+    table = tables.read_table(path)
+    levels = table.quantity(("current", "i"), "current") if table.find(("current", "i")) else None
+    if levels is None:
+        levels = table.need(("level",)).values
+    return {"times_s": table.quantity(("time", "t"), "time").tolist(), "levels": levels.tolist()}
+
+
+_READERS: dict[str, Callable[[Path], Table]] = {
+    "magnetometer": _sensors,
+    "path": _path,
+    "table": _waveform,
+}

@@ -1,0 +1,174 @@
+"""From what a procedure captured, on the twin or on devices, to a recording."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from twin.arrays import Floats
+from twin.bench.bench import Bench
+from twin.bench.draw import Draw
+from twin.environment import Environment
+from twin.procedure import Capture, Operate
+from twin.recording.layout import new_recording, padding
+from twin.samples import Samples
+from twin.scene import field_by_run
+from twin.sensors.array import Channel
+from twin.sensors.needle import Needle
+from twin.tasks import Locate, Variables
+
+
+def assemble(
+    bench: Bench, draw: Draw, captures: Sequence[Capture], seed: int | None, truth: bool = True
+) -> xr.Dataset:
+    """The runs of `draw`, from one or more captures: those of a run cut short will do.
+
+    Pass `truth=False` where any device was real. The target's drawn pose, which the operator was
+    asked for, is then recorded as `reference_*`, and nothing as `true_*`.
+    """
+    main = _Axis([capture.blocks[bench.main_sensor].samples for capture in captures])
+    variables: dict[str, Any] = _commanded(bench, draw, captures, main)
+    columns = []
+    for name, sensor in bench.sensors.items():
+        readings = [capture.blocks[name].values for capture in captures]
+        if name in bench.magnetometers:
+            columns.append(main.padded(readings))
+            continue
+        label, axis, dim = f"reference_{name}" if sensor.reference else name, main, "sample"
+        if sensor.rate != bench.rate:
+            axis = _Axis([capture.blocks[name].samples for capture in captures])
+            dim = f"{label}_sample"
+            variables[f"{label}_time"] = (("run", dim), axis.time(), {"units": "s"})
+        values, dims = axis.padded(readings), ("run", dim, f"{label}_channel")
+        if sensor.channel_count == 1:
+            values, dims = values[..., 0], dims[:2]  # type: ignore[assignment]
+        variables[label] = (dims, values, {"units": sensor.unit})
+    variables |= _answers(bench, draw, captures, main, truth)
+    time = main.time()
+    field = np.concatenate(columns, axis=-1) if len(columns) > 1 else next(iter(columns), None)
+    if field is None:
+        field = _applied_to_needles(bench, variables, time)
+    recording = new_recording(
+        field, time, main.lengths, channels_of(bench), draw.streams.indices, variables
+    )
+    if coils := _supplied_coils(bench):
+        recording.coords["coil"] = coils
+    recording.attrs |= {"bench": bench.to_toml()} | ({} if seed is None else {"seed": str(seed)})
+    return recording
+
+
+def channels_of(bench: Bench) -> list[Channel]:
+    """The columns of `B`. With several magnetometers, each one's name goes before its sensors'."""
+    if not bench.magnetometers:
+        return [it.channel(name) for name, it in bench.sensors.items() if isinstance(it, Needle)]
+    several = len(bench.magnetometers) > 1
+    return [
+        replace(channel, sensor=f"{name}_{channel.sensor}") if several else channel
+        for name, magnetometer in bench.magnetometers.items()
+        for channel in magnetometer.channels()
+    ]
+
+
+class _Axis:
+    """A sensor's samples over all captures, and where each goes in a padded (run, sample) array."""
+
+    def __init__(self, pieces: list[Samples]) -> None:
+        self.pieces = pieces
+        counts = np.array([piece.counts for piece in pieces])
+        self.lengths = counts.sum(axis=0)
+        self._width = int(self.lengths.max())
+        self._in_order = len(pieces) == 1 and (self.lengths == self._width).all()
+        firsts = np.cumsum(counts, axis=0) - counts + np.arange(counts.shape[1]) * self._width
+        self._rows = [
+            np.arange(len(piece)) + piece.spread(first - piece.starts[:-1])
+            for piece, first in zip(pieces, firsts, strict=True)
+        ]
+
+    def padded(self, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        shape = (len(self.lengths), self._width, *parts[0].shape[1:])
+        if self._in_order:
+            return parts[0].reshape(shape)
+        whole = padding((shape[0] * shape[1], *shape[2:]), parts[0].dtype)
+        for rows, part in zip(self._rows, parts, strict=True):
+            whole[rows] = part
+        return whole.reshape(shape)
+
+    def time(self) -> Floats:
+        return self.padded([piece.time for piece in self.pieces])
+
+
+def _commanded(
+    bench: Bench, draw: Draw, captures: Sequence[Capture], main: _Axis
+) -> dict[str, Any]:
+    """What the procedure had asked for at each sample."""
+    pairs = [(it.settings, samples) for it, samples in zip(captures, main.pieces, strict=True)]
+    dims = ("run", "sample")
+    variables: dict[str, Any] = {}
+    if bench.rig.moves:
+        stage = [settings.move.travel(samples) for settings, samples in pairs]
+        variables["stage"] = (dims, main.padded(stage), {"units": "m"})
+    if any(isinstance(step, Operate) and step.action == "turn" for step in draw.steps):
+        turn = [np.full(len(samples), settings.turn) for settings, samples in pairs]
+        variables["turn"] = (dims, main.padded(turn), {"units": "rad"})
+    if coils := _supplied_coils(bench):
+        currents = [
+            samples.spread(np.stack([settings.coil_current(coil) for coil in coils], axis=1))
+            for settings, samples in pairs
+        ]
+        variables["current"] = ((*dims, "coil"), main.padded(currents), {"units": "A"})
+    return variables
+
+
+def _answers(
+    bench: Bench, draw: Draw, captures: Sequence[Capture], main: _Axis, truth: bool
+) -> dict[str, Any]:
+    per_run: Variables = {} if bench.task is None else bench.task.run_truth(bench, draw)
+    answers = {name: (("run", *dims), values) for name, (dims, values) in per_run.items()}
+    pieces = [
+        _sample_truth(Environment(draw, capture.settings), samples, truth)
+        for capture, samples in zip(captures, main.pieces, strict=True)
+    ]
+    for name, (dims, _) in pieces[0].items():
+        answers[name] = (
+            ("run", "sample", *dims),
+            main.padded([piece[name][1] for piece in pieces]),
+        )
+    if truth:
+        return answers
+    asked = ("position", "axis", "class", "label") if isinstance(bench.task, Locate) else ()
+    return {f"reference_{key}": answers[f"true_{key}"] for key in asked if f"true_{key}" in answers}
+
+
+def _sample_truth(environment: Environment, samples: Samples, simulated: bool) -> Variables:
+    bench, draw, move = environment.bench, environment.draw, environment.settings.move
+    rides = any(placed.mount == "rig" for placed in bench.sources.values())
+    if not bench.rig.moves:
+        return {}
+    travel = environment.travel(samples) if simulated else move.travel(samples)
+    truth: Variables = {"true_travel": ((), travel)}
+    if bench.task is None:
+        return truth
+    pose = None
+    if rides:
+        pose = environment.pose("rig", samples) if simulated else draw.rig.path(travel, samples)
+    return truth | bench.task.sample_truth(bench, draw, samples, travel, pose)
+
+
+def _supplied_coils(bench: Bench) -> list[str]:
+    return [name for name, placed in bench.sources.items() if placed.supply is not None]
+
+
+def _applied_to_needles(bench: Bench, variables: dict[str, Any], time: Floats) -> Floats:
+    """With no magnetometer, `B` is the field that the coils should apply across each needle."""
+    channels = channels_of(bench)
+    field = np.zeros((*time.shape, len(channels))) + 0 * time[..., None]
+    points, axes = (
+        np.reshape([getattr(c, key) for c in channels], (-1, 3)) for key in ("position", "axis")
+    )
+    for column, coil in enumerate(_supplied_coils(bench)):
+        per_ampere = field_by_run([bench.typical.sources[coil].source], points, [0, len(points)])
+        field += variables["current"][1][..., column, None] * (per_ampere * axes).sum(axis=1)
+    return field

@@ -1,0 +1,39 @@
+"""The reference channel of a lock-in."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+
+from twin.arrays import Floats
+from twin.parts import Quantity
+from twin.samples import Samples
+from twin.sensors.noise import digitise
+from twin.sensors.sensor import Memory, Sensor
+
+if TYPE_CHECKING:
+    from twin.environment import Environment
+
+
+class DriveMonitor(Sensor):
+    """It reads the waveform of a source's drive, which says nothing of the current's size."""
+
+    unit = "1"
+    imperfections = (*Sensor.imperfections, "noise")
+
+    source: str
+    """The source whose drive it reads."""
+    noise: Annotated[Floats, Quantity("fraction", at_least=0)] | None = None
+    """RMS in each sample."""
+
+    @property
+    def sources_named(self) -> list[str]:
+        return [self.source]
+
+    def sense(self, environment: "Environment", samples: Samples, memory: Memory) -> Floats:
+        drive = environment.draw.sources[self.source].drive
+        return np.ones(len(samples)) if drive is None else drive.waveform(samples)
+
+    def convert(
+        self, signal: Floats, environment: "Environment", samples: Samples, memory: Memory
+    ) -> Floats:
+        return digitise(signal, samples, memory.keys("noise"), noise=self.noise)
