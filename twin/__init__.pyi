@@ -34,5 +34,7 @@ from .sources.sphere import Sphere as Sphere
 from .sources.thick_coil import ThickCoil as ThickCoil
 from .sources.uniform import UniformField as UniformField
 from .sources.wave import SurfaceWave as SurfaceWave
+from .tables.flatten import export as export
+from .tables.recordings import load_recording as load_recording
 from .world import SteppedClock as SteppedClock
 from .world import World as World

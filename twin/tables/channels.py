@@ -21,7 +21,7 @@ _TOTAL = re.compile(
     r"|b|field|magneticfield|reading"
 )
 _OTHER = re.compile(
-    r"\b(?:acc\w*|gyr\w*|grav\w*|linear|true|ref|reference|pos|position|moment|quat\w*|euler"
+    r"\b(?:acc\w*|gyr\w*|grav\w*|linear|true|pos|position|moment|quat\w*|euler"
     r"|bias|std|sigma|err|error|residual|background|offset)\b"
 )
 
@@ -79,7 +79,8 @@ def _axis_channel(column: Column) -> tuple[int, Channel] | None:
     says_field = has_prefix or any(re.fullmatch(_FIELD, other[0].lower()) for other in fillers)
     # Accelerometers write g and mg; fields are in G and mG.
     has_field_unit = column.dimension == "field" and column.unit not in ("g", "mg")
-    if not (says_field or has_field_unit) and (column.unit in ("g", "mg") or sensor in ("a", "g")):
+    is_other = column.unit in ("g", "mg") or re.fullmatch("[ag]|ref.*", sensor, re.IGNORECASE)
+    if is_other and not (says_field or has_field_unit):
         return None
     return 2 if says_field or has_field_unit else 1, Channel(sensor, match[2], column)
 

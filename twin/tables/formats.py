@@ -41,9 +41,19 @@ def read_table(path: PathLike, options: TableOptions = DEFAULTS) -> Table:
     return table
 
 
+def is_recording(path: PathLike) -> bool:
+    """Whether a path is one of magtwin's own recordings or datasets."""
+    return Path(path).is_dir() or Path(path).suffix.lower() == ".nc"
+
+
 def _read(path: Path, options: TableOptions) -> Table:
+    if is_recording(path):
+        from twin.tables.flatten import to_table
+        from twin.tables.recordings import load_recording
+
+        return to_table(load_recording(path), str(path))
     if not path.is_file():
-        raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
+        raise InputError(f"{path}: no such file")
     _check_size(path.stat().st_size, path)
     suffix = path.suffix.lower()
     # Loggers also write tab-separated text under the name .xls.

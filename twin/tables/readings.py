@@ -1,8 +1,6 @@
 """A table as magnetometer readings: fields by sensor, times and poses."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,31 +14,21 @@ from twin.tables.channels import AXES, TOTAL, Channel, find_channels, natural_or
 from twin.tables.formats import read_table
 from twin.tables.headings import COUNTS, find_unit, key
 from twin.tables.options import DEFAULTS, TableOptions
+from twin.tables.poses import Poses
 from twin.tables.table import Column, Floats, Table, some
-from twin.tables.times import row_times
 
 SENSOR_NAMES = ("sensor", "sensor name", "sensor id", "name", "id", "label", "channel")
-POSITIONS = ("{}", "pos_{}", "position_{}", "{}_pos", "{}_position", "p{}", "sensor_{}")
-_KNOWN = ("true", "reference", "ref", "magnet")
-_REFERENCE_POSITIONS = tuple(f"{known}_{form}" for known in _KNOWN for form in POSITIONS[:3])
-_REFERENCE_AXES = tuple(
-    f"{known}_{form}" for known in (*_KNOWN, "") for form in ("axis_{}", "direction_{}")
-)
-_QUATERNIONS = ("q{}", "quat_{}", "quaternion_{}")
-_ALONG = ("position", "distance", "station", "pos", "along", "x", "s")
 _OTHER_PHONE_SENSORS = re.compile(r"(?:accel|gyro|gravity|orient|total)[^/\\]*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
+class Readings(Poses):
     """Readings in the order of a table's rows; a number that could not be read is NaN.
 
     `values` is (row, sensor, 3) along x, y, z, or (row, sensor, 1) for a total field, in `unit`:
     the file's own, "counts", or None where it names none. `scale` is tesla per unit, if known.
-    What a file may lack or leave open is a property, which fails only when it is asked for.
     """
 
-    table: Table
     sensors: tuple[str, ...]
     values: Floats
     unit: str | None
@@ -69,43 +57,10 @@ class Readings:
             fix = f"is in {self.unit}; give the field of one, as in --unit '0.15 uT'"
         raise InputError(f"{self.table.source}: {fix}")
 
-    @cached_property
-    def time(self) -> Floats:
-        """(row,) seconds."""
-        return row_times(self.table)
-
-    @property
-    def has_time(self) -> bool:
-        with suppress(InputError):
-            return self.time is not None
-        return False
-
-    @cached_property
-    def reference_position(self) -> Floats | None:
-        """(row, 3) m: the source's known position, from columns such as true_x_mm."""
-        return find_vector(self.table, _REFERENCE_POSITIONS, "length")
-
-    @cached_property
-    def reference_axis(self) -> Floats | None:
-        """(row, 3): the source's known unit axis, from columns such as true_axis_x."""
-        return _normalised(find_vector(self.table, _REFERENCE_AXES))
-
-    @cached_property
-    def position(self) -> Floats | None:
-        """(row, 3) m: the sensor's tracked position, from columns such as x_m."""
-        taken = {channel.column.heading for channel in find_channels(self.table)}
-        others = tuple(column for column in self.table.columns if column.heading not in taken)
-        return find_vector(replace(self.table, columns=others), POSITIONS, "length")
-
-    @cached_property
-    def quaternion(self) -> Floats | None:
-        """(row, 4) as x, y, z, w (SciPy's order): the sensor's tracked rotation to the world."""
-        return _normalised(find_vector(self.table, _QUATERNIONS, axes="xyzw"))
-
-    @cached_property
-    def along(self) -> Floats:
-        """(row,) m: the position along a survey line."""
-        return self.table.quantity(_ALONG, "length")
+    def _is_field(self, column: Column) -> bool:
+        """Bare x, y and z are the field where nothing else is."""
+        bare = not column.unit and column.key in tuple(AXES)
+        return bare and any(channel.column is column for channel in find_channels(self.table))
 
 
 def read_readings(path: PathLike, options: TableOptions = DEFAULTS) -> Readings:
@@ -214,27 +169,3 @@ def _side_by_side(readings: Readings) -> Readings:
     values = np.full((starts.sum(), len(sensors), readings.values.shape[-1]), np.nan)
     values[np.cumsum(starts) - 1, which] = readings.values[rows, 0]
     return replace(readings, table=table.rows(rows[starts]), sensors=tuple(sensors), values=values)
-
-
-def find_vector(
-    table: Table, forms: Sequence[str], dimension: str | None = None, axes: str = AXES
-) -> Floats | None:
-    """(row, axis) in SI, from the first of `forms` (such as "true_{}") that has columns."""
-    for form in forms:
-        found = {axis: table.find([form.format(axis)], dimension) for axis in axes}
-        columns: list[Column] = [column for column in found.values() if column]
-        if len(columns) == len(axes):
-            return np.stack([table.si(column, dimension) for column in columns], axis=-1)
-        if len(columns) == len(axes) - 1:
-            lacking = next(form.format(axis) for axis in axes if not found[axis])
-            raise InputError(
-                f"{table.source}: has {columns[0].heading!r} but no column for {lacking}"
-            )
-    return None
-
-
-def _normalised(vectors: Floats | None) -> Floats | None:
-    if vectors is None:
-        return None
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, np.nan))

@@ -9,10 +9,11 @@ import numpy as np
 
 from twin.errors import InputError
 from twin.files import PathLike
-from twin.tables.formats import read_table
+from twin.tables.formats import is_recording, read_table
 from twin.tables.headings import key
 from twin.tables.options import DEFAULTS, TableOptions
-from twin.tables.readings import POSITIONS, SENSOR_NAMES, Readings, find_vector
+from twin.tables.poses import POSITIONS, find_vector
+from twin.tables.readings import SENSOR_NAMES, Readings
 from twin.tables.table import Floats, Table, some
 
 
@@ -57,8 +58,12 @@ def read_sensors(path: PathLike, options: TableOptions = DEFAULTS) -> Sensors:
     """Read a table such as `sensor,x_mm,y_mm,z_mm`. Unnamed sensors are numbered from 1.
 
     Of `options`, which commands share with their readings, only the unit of length and the
-    decimal mark apply.
+    decimal mark apply. One of magtwin's own recordings gives the sensors that made it.
     """
+    if is_recording(path):
+        from twin.tables.recordings import load_recording, sensors_of
+
+        return sensors_of(load_recording(path), str(path))
     table = read_table(path, TableOptions(length_unit=options.length_unit, decimal=options.decimal))
     if not table.named:
         table = _with_usual_header(table)

@@ -91,7 +91,7 @@ def _write_text(file: Any, arrays: Arrays, separator: str) -> None:
     rows = max((len(array) for array in arrays.values() if array.ndim), default=1)
     names, columns = [], []
     for name, array in arrays.items():
-        for heading, column in _flat(name, array if array.ndim else np.full(rows, array)):
+        for heading, column in flat_columns(name, array if array.ndim else np.full(rows, array)):
             if column.dtype.kind == "U":
                 distinct, where = np.unique(column, return_inverse=True)
                 column = np.array([_inert(text) for text in distinct], dtype=str)[where]
@@ -114,7 +114,7 @@ def _inert(text: str) -> str:
     return _FORMULA.sub("'", text)
 
 
-def _flat(name: str, array: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
+def flat_columns(name: str, array: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
     """An array's columns, each named with its axis or index before the unit."""
     stem, _, unit = name.rpartition("_")
     if not stem or not any(unit in units for units in UNITS.values()):
