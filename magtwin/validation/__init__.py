@@ -1,0 +1,1 @@
+"""Scoring a method on the twin, on devices or on a recording."""
