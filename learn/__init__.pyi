@@ -1,0 +1,9 @@
+from .model import Model as Model
+from .model import load_model as load_model
+from .network import NETWORKS as NETWORKS
+from .network import Network as Network
+from .training.splits import split as split
+from .training.trainer import History as History
+from .training.trainer import Recipe as Recipe
+from .training.trainer import fit as fit
+from .training.trainer import seeded as seeded

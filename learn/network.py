@@ -1,0 +1,87 @@
+"""`Network`: a torch module with its preprocessing, which is also a method."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from torch import nn
+
+from twin.bench.bench import Bench
+from twin.errors import InputError
+from twin.recording.assembly import channels_of
+from twin.registry import Registry
+
+RATE_TOLERANCE = 0.02  # Real clocks are a little off.
+
+
+class Network(nn.Module, ABC):
+    """A subclass is built as `Kind(bench, **settings)`, and passes both on to this class.
+
+    Settings are plain JSON values. What is fitted to data, such as scaling, goes in buffers, whose
+    shapes must follow from the bench and the settings.
+    """
+
+    def __init__(self, bench: Bench, **settings: Any) -> None:
+        super().__init__()
+        self.bench = bench.nominal()
+        self.settings = settings
+        self.notes: dict[str, Any] = {}
+        """JSON values that say how it was trained. They are saved with it."""
+
+    @abstractmethod
+    def answer(self, recording: xr.Dataset, calibration: xr.Dataset | None) -> xr.Dataset:
+        """The task's answers for runs of one unit, given that unit's calibration runs."""
+
+    def check_recording(self, recording: xr.Dataset) -> None:
+        """Refuse other channels or another rate than those of the bench that it was built for."""
+        wanted = [channel.name for channel in channels_of(self.bench)]
+        given = [str(name) for name in recording["channel"].values]
+        if given != wanted:
+            raise InputError(
+                f"the model needs {_listed(wanted)}, but the input has {_listed(given)}"
+                + _first_difference(wanted, given)
+            )
+        self._check_geometry(recording)
+        self._check_rate(recording)
+
+    def _check_geometry(self, recording: xr.Dataset) -> None:
+        channels = channels_of(self.bench)
+        for key, unit, limit in (("position", " m", 1e-5), ("axis", "", 1e-3)):
+            wanted, given = np.array([getattr(it, key) for it in channels]), recording[key].values
+            if len(moved := np.flatnonzero((abs(given - wanted) > limit).any(axis=1))):
+                here, there = (it[moved[0]].round(5).tolist() for it in (wanted, given))
+                raise InputError(
+                    f"the model has the {key} of {channels[moved[0]].name} at {here}{unit}, "
+                    f"but the input at {there}{unit}"
+                )
+
+    def _check_rate(self, recording: xr.Dataset) -> None:
+        if self.bench.sensors[self.bench.main_sensor].polled:
+            return
+        steps = np.diff(recording["time"][:16].values, axis=1)
+        if len(steps := steps[steps > 0]):
+            rate = 1 / np.median(steps)
+            if abs(rate / self.bench.rate - 1) > RATE_TOLERANCE:
+                raise InputError(
+                    f"the model needs {self.bench.rate:g} samples a second, "
+                    f"but the input has {rate:.4g}"
+                )
+
+
+NETWORKS: Registry[type[Network]] = Registry(
+    "networks",
+    {
+        "pose": "learn.networks.pose:PoseNetwork",
+    },
+)
+
+
+def _listed(names: list[str]) -> str:
+    shown = names if len(names) <= 3 else [names[0], "...", names[-1]]
+    return f"{len(names)} channel{'s' * (len(names) != 1)} ({', '.join(shown)})"
+
+
+def _first_difference(wanted: list[str], given: list[str]) -> str:
+    pairs = (pair for pair in zip(wanted, given, strict=False) if pair[0] != pair[1])
+    return next((f"; {theirs} stands where {ours} should" for ours, theirs in pairs), "")

@@ -1,0 +1,1 @@
+"""Our own networks: a default for each task."""

@@ -1,0 +1,1 @@
+from learn.network import Network as PoseNetwork  # noqa: F401
