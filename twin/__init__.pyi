@@ -3,6 +3,8 @@ from .bench.loading import built_in_benches as built_in_benches
 from .bench.loading import copy_bench as copy_bench
 from .bench.loading import load_bench as load_bench
 from .bench.loading import parse_bench as parse_bench
+from .datasets.generation import generate as generate
+from .datasets.reading import open_dataset as open_dataset
 from .drives import DRIVES as DRIVES
 from .earth import earth_field as earth_field
 from .errors import InputError as InputError

@@ -1,0 +1,1 @@
+"""Datasets: folders of recordings, made in shards and read lazily."""
