@@ -56,7 +56,8 @@ def _source_files(function: FunctionType, seen: set[FunctionType]) -> Iterator[s
     used += [vars(module).get(name) for module in modules for name in names]
     for value in used:
         # An intrinsic keeps its Python definition in `_defn`.
-        callee = value.py_func if is_jitted(value) else getattr(value, "__dict__", {}).get("_defn")
+        held = getattr(value, "__dict__", {})
+        callee = held.get("py_func", held.get("_defn"))
         if isinstance(callee, FunctionType) and callee not in seen:
             yield from _source_files(callee, seen)
 

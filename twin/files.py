@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files so that nothing is lost."""
 
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from twin.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
 
 def read_text(path: PathLike, max_bytes: int = 2**30) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, without a byte-order mark."""
@@ -24,8 +27,9 @@ def read_text(path: PathLike, max_bytes: int = 2**30) -> str:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     # Left to guess among all code pages and languages, the library reads "µT" as Chinese.
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = from_bytes(content, steps=1, chunk_size=1, threshold=1, cp_isolation=encodings).best()
+    text = from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
     if text is None:
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252")
     return str(text)

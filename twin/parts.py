@@ -219,20 +219,12 @@ class Part(BaseModel):
             return given
         values: dict[str, Any] = {}
         for key, value in given.items():
-            name, unit = cls.split_key(key)
+            bare_name = key in cls.model_fields and not _reading_file.get()
+            name, unit = (key, "") if bare_name else split_key(key, file_keys(cls))
             if name in values:
                 raise PlacedError(name, "is given twice")
             values[name] = _Written(value, unit) if unit else value
         return values
-
-    @classmethod
-    def split_key(cls, key: str) -> tuple[str, str]:
-        """The field that `key` names, and the unit that it carries."""
-        if found := _keys(cls).get(key.replace("µ", "u").replace("μ", "u")):
-            return found
-        if key in cls.model_fields and not _reading_file.get():
-            return key, ""
-        raise PlacedError(key, _why_unknown(key, cls))
 
     @model_validator(mode="after")
     def _check_if_fixed(self) -> Self:
@@ -247,9 +239,7 @@ def of_kind(registry: Registry[Any], key: str = "kind") -> BeforeValidator:
 
 
 def build(registry: Registry[Any], table: dict[str, Any], key: str = "kind") -> Any:
-    if not isinstance(table.get(key), str):
-        raise InputError(f"needs {key} = one of {', '.join(registry.names())}")
-    return registry[table[key]](**{name: table[name] for name in table if name != key})
+    return registry.named_in(table, key)(**{name: table[name] for name in table if name != key})
 
 
 @cache
@@ -264,7 +254,7 @@ def _quantities(cls: type[Part]) -> dict[str, Quantity]:
 
 
 @cache
-def _keys(cls: type[Part]) -> dict[str, tuple[str, str]]:
+def file_keys(cls: type[Part]) -> dict[str, tuple[str, str]]:
     """Each key that a file may use, with its field and unit."""
     quantities = cls.quantities()
     return {
@@ -274,15 +264,21 @@ def _keys(cls: type[Part]) -> dict[str, tuple[str, str]]:
     }
 
 
-def _why_unknown(key: str, cls: type[Part]) -> str:
-    named = [name for name in cls.quantities() if f"{key}_".startswith(f"{name}_")]
-    if named:
+def split_key(key: str, known: dict[str, tuple[str, str]]) -> tuple[str, str]:
+    """The field that `key` names among the `known` keys, and the unit that it carries."""
+    if found := known.get(key.replace("µ", "u").replace("μ", "u")):
+        return found
+    if named := [
+        name for name, unit in known.values() if unit and f"{key}_".startswith(f"{name}_")
+    ]:
         name = max(named, key=len)
-        forms = ", ".join(form for form, (field, _) in _keys(cls).items() if field == name)
+        forms = ", ".join(form for form, (field, _) in known.items() if field == name)
         cause = "needs a unit" if key == name else f"{key[len(name) + 1 :]!r} is no unit of {name}"
-        return f"{cause}; write one of {forms}"
-    hint = suggestion(key, _keys(cls))
-    return f"unknown key; {hint if hint.endswith('?') else suggestion('', cls.model_fields)}"
+        raise PlacedError(key, f"{cause}; write one of {forms}")
+    hint = suggestion(key, known)
+    if not hint.endswith("?"):
+        hint = suggestion("", dict(known.values()))
+    raise PlacedError(key, f"unknown key; {hint}")
 
 
 def _first(errors: ValidationError, cls: type[Part]) -> InputError:
@@ -291,7 +287,7 @@ def _first(errors: ValidationError, cls: type[Part]) -> InputError:
     place = ".".join(str(step) for step in first["loc"])
     cause = first.get("ctx", {}).get("error")
     if first["type"] == "missing":
-        forms = [form for form, (field, _) in _keys(cls).items() if field == place]
+        forms = [form for form, (field, _) in file_keys(cls).items() if field == place]
         cause = f"is missing; give {forms[0]}" if forms and forms[0] != place else "is missing"
     elif cause is None:
         cause = f"{first['msg'].removeprefix('Input ')}, got {first['input']!r:.60}"

@@ -65,7 +65,7 @@ class Step(Part):
 
 
 class MoveStage(Step):
-    """`do = "move"` starts the stage. An `acquire` or `wait` with no duration then sees it arrive."""
+    """`do = "move"` starts the stage. An `acquire` or `wait` with no duration sees it arrive."""
 
     to: Distance | None = None
     """The travel to go to; the end of the path by default."""

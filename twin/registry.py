@@ -2,7 +2,7 @@
 
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from twin.errors import InputError, suggestion
 
@@ -25,6 +25,11 @@ class Registry(Generic[T]):
 
     def names(self) -> list[str]:
         return sorted({*self._kinds, *entry_points(group=self._group).names})
+
+    def named_in(self, table: dict[str, Any], key: str = "kind") -> T:
+        if not isinstance(table.get(key), str):
+            raise InputError(f"needs {key} = one of {', '.join(self.names())}")
+        return self[table[key]]
 
     def __getitem__(self, kind: str) -> T:
         if kind not in self._kinds:

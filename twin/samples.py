@@ -5,12 +5,14 @@ Runs differ in length, so their samples lie end to end along one axis, with no p
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.arrays import Floats, Ints
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 _ROUNDING = 1e-6  # Of a sample period: an instant this close to the grid counts as on it.
 
@@ -53,7 +55,7 @@ class Samples:
         """The run that each sample belongs to."""
         return self.spread(np.arange(len(self.counts)))
 
-    def spread(self, per_run: NDArray[Any]) -> NDArray[Any]:
+    def spread(self, per_run: NDArray[Scalar]) -> NDArray[Scalar]:
         """A value for each run, repeated for each of its samples."""
         return np.repeat(per_run, self.counts, axis=0)
 

@@ -111,7 +111,7 @@ class Classify(Locate):
     """Which target was passed, if any, and where was it? Class 0 is no target."""
 
     by: str | None = None
-    """The target's key, without its unit, whose `choice` or `cycle` gives classes 1, 2 and so on."""
+    """The target's key, without its unit, whose `choice` or `cycle` gives classes 1, 2, ..."""
     names: list[str] | None = None
     """A name for each class but 0."""
 
@@ -121,7 +121,7 @@ class Classify(Locate):
         if self.by is not None and self.by not in source.quantities():
             raise PlacedError("by", f"unknown key; {suggestion(self.by, source.quantities())}")
         values = self.class_values(bench)
-        if self.names is not None and len(self.names) != len(values):
+        if self.names is not None and len(values) > 1 and len(self.names) != len(values):
             raise PlacedError("names", f"needs {len(values)} names, got {len(self.names)}")
 
     def class_values(self, bench: "Bench") -> Floats:
@@ -129,6 +129,8 @@ class Classify(Locate):
         if self.by is None:
             return np.ones(1)
         values = getattr(bench.sources[self.target].source, self.by)
+        if isinstance(values, np.ndarray):
+            return values[None]
         if not isinstance(values, Choice | Cycle):
             raise PlacedError("by", f"the target's {self.by} must be a choice or a cycle")
         return values.values[np.sort(np.unique(values.values, axis=0, return_index=True)[1])]
@@ -137,7 +139,7 @@ class Classify(Locate):
         usual = [
             f"{self.by} {value}" if self.by else self.target for value in self.class_values(bench)
         ]
-        return ["none", *(self.names or usual)]
+        return ["none", *(self.names if self.names and len(self.names) == len(usual) else usual)]
 
     def classes(self, bench: "Bench", draw: Draw) -> Ints:
         placed = draw.sources[self.target]

@@ -157,7 +157,7 @@ class Bench(Part):
         )
 
     def changed(self, changes: Mapping[str, Any] | Iterable[str]) -> "Bench":
-        """With dotted keys set as by `--set`: a mapping, or "key=value" texts. "off" removes a key."""
+        """With dotted keys set, by a mapping or by "key=value" texts. "off" removes a key."""
         return Bench.from_document(documents.overridden(self.document, changes))
 
     def nominal(self) -> "Bench":

@@ -28,8 +28,8 @@ def merged(base: Table, changes: Table) -> Table:
         if key == "preset":
             continue
         old_key = _find(base, key)
-        if old_key not in (None, key):
-            result.pop(str(old_key), None)
+        if old_key is not None and old_key not in changes:
+            result.pop(old_key, None)
         if isinstance(value, str) and value == OFF:
             if old_key is None:
                 raise PlacedError(key, f"is not there to switch off; {suggestion(key, base)}")

@@ -31,7 +31,7 @@ class Levels(Part):
         placement = runs // self.runs_per_placement
         setup = placement // self.placements_per_setup
         unit = setup // self.setups_per_unit
-        # A calibration run shares its unit with the measurements, and its setup if there is only one.
+        # A calibration run shares the measurements' unit, and their setup if there is only one.
         calibrates = runs < 0
         unit = np.where(calibrates, (-1 - runs) // max(calibration_runs, 1), unit)
         setup = np.where(calibrates, unit if self.setups_per_unit == 1 else runs, setup)

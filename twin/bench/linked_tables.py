@@ -31,7 +31,7 @@ def _sensors(path: Path) -> Table:
 
 
 def _path(path: Path) -> Table:
-    poses = tables.to_readings(tables.read_table(path), partial=True)
+    poses = tables.Poses(tables.read_table(path))
     if poses.position is None:
         raise InputError(f"{path}: needs columns such as x_m, y_m and z_m")
     columns = {"points_m": poses.position}
@@ -48,9 +48,8 @@ def _path(path: Path) -> Table:
 
 def _waveform(path: Path) -> Table:
     table = tables.read_table(path)
-    levels = table.quantity(("current", "i"), "current") if table.find(("current", "i")) else None
-    if levels is None:
-        levels = table.need(("level",)).values
+    level = table.find(("level",))
+    levels = level.values if level else table.quantity(("current", "i"), "current")
     return {"times_s": table.quantity(("time", "t"), "time").tolist(), "levels": levels.tolist()}
 
 

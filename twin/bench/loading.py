@@ -35,7 +35,7 @@ def load_bench(bench: BenchLike, changes: Mapping[str, Any] | Iterable[str] = ()
 
 
 def parse_bench(text: str) -> Bench:
-    """A bench from TOML text that stands alone: it may build on a built-in bench, but on no file."""
+    """A bench from TOML text. It may build on a built-in bench, but reads no file."""
     return Bench.from_document(_resolved(_parse(text), None, ()))
 
 

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from twin.arrays import Bools, Floats, Ints
 from twin.drives import DRIVES, Drive
 from twin.errors import InputError
-from twin.parts import Part, PlacedError, Quantity, build, default, of_kind, within
+from twin.parts import Part, PlacedError, Quantity, default, file_keys, of_kind, split_key, within
 from twin.poses import Pose, compose, rotate, rotation_matrix, z_towards
 from twin.randomness import Streams
 from twin.rigs import Rig
@@ -46,12 +46,14 @@ class PlacedSource(Part):
         """Split a bench file's table into the source's keys and these."""
         if not isinstance(table, dict):
             return table
-        if "orientation" in table:
-            raise PlacedError("orientation", "in a bench file, give axis or rotation_deg")
-        names = tuple(f"{name}_" for name in cls.model_fields if name != "source")
-        own = {key: value for key, value in table.items() if f"{key}_".startswith(names)}
-        rest = {key: value for key, value in table.items() if key not in own}
-        return cls(source=build(SOURCES, rest), **own)
+        kind = SOURCES.named_in(table)
+        known = file_keys(kind) | file_keys(cls)
+        del known["source"], known["orientation"]  # A file says `kind`, and `axis` or `rotation`.
+        own: dict[str, Any] = {}
+        rest: dict[str, Any] = {}
+        for key in [key for key in table if key != "kind"]:
+            (rest if split_key(key, known)[0] in kind.model_fields else own)[key] = table[key]
+        return cls(source=kind(**rest), **own)
 
     def check(self) -> None:
         if self.axis is not None and not self.axis.any(axis=-1).all():

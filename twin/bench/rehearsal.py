@@ -1,4 +1,4 @@
-"""Going through a procedure with no physics, to refuse a bench that cannot work when it is loaded."""
+"""Going through a procedure with no physics, to refuse at once a bench that cannot work."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -113,7 +113,7 @@ class SensorArray(Sensor):
         elif self.grid is not None and self.pitch is not None:
             steps = np.indices(self.grid[::-1]).reshape(len(self.grid), -1)[::-1].T
             layout = np.pad((steps - steps.mean(0)) * self.pitch, [(0, 0), (0, 3 - len(self.grid))])
-        return self.centre + rotate(self.frame, layout)
+        return np.asarray(self.centre + rotate(self.frame, layout))
 
     @cached_property
     def head_positions(self) -> Floats:

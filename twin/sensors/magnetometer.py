@@ -1,5 +1,6 @@
 """The one model of a magnetic sensor, from the field at its heads to its readings."""
 
+import math
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -78,7 +79,7 @@ class Magnetometer(SensorArray):
         """The RMS of each head's white noise in one sample."""
         if self.noise_density is None:
             return self.noise
-        from_density = self.noise_density * np.sqrt(self.conversion_rate / 2)
+        from_density = self.noise_density * math.sqrt(self.conversion_rate / 2)
         return from_density if self.noise is None else np.hypot(self.noise, from_density)
 
     def response(self, turn: float = 0.0) -> Floats:

@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+CALLER = """
+from callee import factor
+from twin.compiled import compiled
+
+@compiled
+def scaled(x):
+    return factor() * x
+
+print(scaled(2.0), len(scaled.stats.cache_hits))
+"""
+
+
+def test_the_disk_cache_follows_a_callee_in_another_file(tmp_path):
+    def run(factor):
+        callee = f"from twin.compiled import inlined\n@inlined\ndef factor():\n    return {factor}"
+        (tmp_path / "callee.py").write_text(callee)
+        command = [sys.executable, "-B", tmp_path / "caller.py"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+    (tmp_path / "caller.py").write_text(CALLER)
+    assert [run(3), run(3), run(5)] == [["6.0", "0"], ["6.0", "1"], ["10.0", "0"]]
