@@ -113,12 +113,13 @@ def chance(left: Floats, extra: Ints | int, freedom: Ints) -> Floats:
 def misfit(problem: Problem, solution: Solution) -> Floats:
     """The residual's RMS as a fraction of the signal.
 
-    The fit can match its few largest readings whatever they are, so those set no scale.
+    The fit can match its few strongest sensors whatever they read, so those set no scale.
     """
-    signal = np.abs(problem.without_background()[:, -1])
-    rank = -1 - min(6 * solution.count, signal.shape[1] // 3)
-    level = np.sort(signal, axis=1)[:, rank]
-    return np.asarray(np.sqrt(solution.cost / problem.freedom(solution.count)) / level)
+    sensors, each = problem.layout.shape
+    signal = problem.without_background()[:, -1].reshape(-1, sensors, each)
+    rank = -1 - min(6 * solution.count // each, sensors // 3)
+    level = np.sort(np.einsum("rsk,rsk->rs", signal, signal), axis=1)[:, rank] / each
+    return np.asarray(np.sqrt(solution.cost / problem.freedom(solution.count) / level))
 
 
 def loose(problem: Problem, solution: Solution, variance: Floats) -> Bools:

@@ -1,0 +1,122 @@
+"""The search for a bench on which a solver breaks a property."""
+
+import hashlib
+import re
+from pathlib import Path
+from random import Random
+
+from hypothesis import HealthCheck, Phase, find, settings
+from hypothesis.errors import NoSuchExample
+from hypothesis.strategies import SearchStrategy
+
+from solvers.kit.properties import (
+    PROPERTIES,
+    TOLERANCE,
+    NotApplicable,
+    Property,
+    has_honest_intervals,
+)
+from solvers.kit.trial import Solver
+from twin import strategies
+from twin.bench.bench import Bench
+from twin.files import PathLike, writing
+
+
+class PropertyFailure(AssertionError):
+    """The property called `name` fails on `bench`, the simplest found, which is saved at `path`."""
+
+    def __init__(self, name: str, cause: str, bench: Bench, path: Path) -> None:
+        super().__init__(name, cause, bench, path)
+        self.name, self.cause, self.bench, self.path = name, cause, bench, path
+
+    def __str__(self) -> str:
+        again = f"kit.{self.name}(solver, {self.path.as_posix()!r})"
+        return f"{self.name}: {self.cause}.\nTo see it again: {again}"
+
+
+def check(
+    solver: Solver,
+    *properties: Property,
+    benches: SearchStrategy[Bench] | None = None,
+    examples: int = 50,
+    tolerance: float = TOLERANCE,
+    seed: int = 0,
+    folder: PathLike = "failures",
+) -> list[str]:
+    """Try the `properties`, by default all, on `examples` benches each; give the names that held.
+
+    The first failure is shrunk, saved as a bench file in `folder` and raised as `PropertyFailure`.
+    An exception in the solver is a failure too. A property about something that the solver does
+    not return is passed over, unless it was asked for by name.
+    """
+    held = []
+    for holds in properties or PROPERTIES:
+        # That one solves sixty runs of each bench.
+        count = max(2, examples // 5) if holds is has_honest_intervals else examples
+        try:
+            found = _counterexample(holds, solver, benches, count, tolerance, seed)
+        except NotApplicable:
+            if properties:
+                raise
+            continue
+        if found:
+            bench, error = found
+            plain = type(error) is AssertionError and str(error)
+            cause = plain or f"{type(error).__name__}: {error}"
+            path = _saved(bench, holds.__name__, Path(folder))
+            raise PropertyFailure(holds.__name__, cause, bench, path) from (
+                None if plain else error
+            )
+        held.append(holds.__name__)
+    return held
+
+
+def _counterexample(
+    holds: Property,
+    solver: Solver,
+    benches: SearchStrategy[Bench] | None,
+    examples: int,
+    tolerance: float,
+    seed: int,
+) -> tuple[Bench, Exception] | None:
+    errors: dict[str, Exception | None] = {}
+
+    def fails(bench: Bench) -> bool:
+        # Shrinking comes back to the same bench often, and a solver may be slow or random.
+        if (text := bench.to_toml()) not in errors:
+            errors[text] = None
+            try:
+                holds(solver, bench, tolerance)
+            except Exception as error:
+                errors[text] = error
+        return errors[text] is not None
+
+    options = settings(
+        max_examples=examples,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+    )
+    strategy = strategies.benches() if benches is None else benches
+    try:
+        bench = find(strategy, fails, settings=options, random=Random(seed))
+    except NoSuchExample:
+        return None
+    error = errors[bench.to_toml()]
+    assert error is not None
+    if isinstance(error, NotApplicable):
+        raise error
+    return bench, error
+
+
+def _saved(bench: Bench, name: str, folder: Path) -> Path:
+    """Named by its content, so that it replaces no other file."""
+    # One line to a vector, where the TOML writer takes one to a number.
+    body = re.sub(r"\[\n([^][]*?),\s*\]", lambda m: f"[{' '.join(m[1].split())}]", bench.to_toml())
+    text = f"# The simplest bench found on which the solver fails {name}.\n{body}"
+    path = folder / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.toml"
+    if not path.exists():
+        with writing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+    return path
