@@ -53,7 +53,7 @@ def _peer(readings: Floats) -> Floats:
         _jacobian(np.zeros(6), CUBE, CUBE)[3:]
     )
     fits = (
-        leastsq(_residual, start, (CUBE, row), _jacobian, col_deriv=True)[0]  # type: ignore[call-overload]
+        leastsq(_residual, start, (CUBE, row), _jacobian, col_deriv=True)[0]
         for start, row in zip(np.c_[0 * moments, moments], readings, strict=True)
     )
     return np.array(list(fits))
@@ -68,9 +68,10 @@ def _cube_readings(rows: int, noise: float) -> tuple[Floats, Floats]:
     return truth, clean + noise * rng.normal(size=clean.shape)
 
 
-def _batch(rows: int, noise: float, goal: float | None) -> Row:
+def _batch(rows: int, noise: float, goal: float | None = None, stated: bool = False) -> Row:
     truth, readings = _cube_readings(rows, noise)
-    fit, theirs = solvers.fit_dipole(CUBE, readings), _peer(readings[:1000])
+    given, kind = (noise, "stated") if stated else (None, "unknown")
+    fit, theirs = solvers.fit_dipole(CUBE, readings, noise=given), _peer(readings[:1000])
     agree = np.linalg.norm(fit.position[:1000] - theirs[:, :3], axis=1) < fit.position_error[:1000]
     assert agree.mean() > 0.95, "the answers differ"
     bounds = [
@@ -80,9 +81,9 @@ def _batch(rows: int, noise: float, goal: float | None) -> Row:
     found = fit.ok & (errors < 6 * noise * np.sqrt(bounds))
     excess = np.sqrt(np.mean(errors**2) / np.mean(bounds)) / noise
     return Row(
-        f"fit_dipole, 8 sensors, {noise * 1e9:g} nT of noise, {rows:,} rows, one thread",
+        f"fit_dipole, 8 sensors, {noise * 1e9:g} nT of {kind} noise, {rows:,} rows, one thread",
         "µs per fit",
-        best_time(lambda: solvers.fit_dipole(CUBE, readings)) / rows * 1e6,
+        best_time(lambda: solvers.fit_dipole(CUBE, readings, noise=given)) / rows * 1e6,
         PEER,
         best_time(lambda: _peer(readings[:1000])) * 1e3,
         goal,
@@ -92,7 +93,8 @@ def _batch(rows: int, noise: float, goal: float | None) -> Row:
 
 def _one_thread(quick: bool) -> Iterator[Row]:
     yield _batch(2_000 if quick else 20_000, 1e-8, goal=4)
-    yield _batch(2_000, 3e-7, goal=None)
+    yield _batch(2_000, 1e-7, stated=True)
+    yield _batch(2_000, 1e-7)
     row = _cube_readings(1, 1e-8)[1]
     ours, theirs = (
         best_time(lambda: solvers.fit_dipole(CUBE, row[0])),

@@ -16,6 +16,7 @@ from twin.errors import InputError
 from twin.kernels.threads import shared
 
 TOLERANCE = 0.05
+_GLOBAL = 0.01  # With three-axis sensors and no background, false minima have a larger misfit.
 _BLOCK_READINGS = 30_000  # The Jacobians of a block stay in the processor's cache.
 
 
@@ -193,11 +194,14 @@ def search_block(
         raise InputError(f"the tolerance must be above 0% and below 100%, got {tolerance:.0%}")
     problem, missing = without_gaps(given)
     finding = Finding.of(problem, problem.quick_fit() if guess is None else problem.refine(guess))
-    # With few readings to spare, a wrong position can fit closely too.
-    rows = ~((finding.misfit < EXACT) & (problem.freedom(1) >= 8) & finding.solution.converged)
+    settled = finding.misfit < EXACT
     if noise_known:
         finding.variance[:] = 1
-        rows |= ~within_noise(problem, finding.solution)
+        if problem.layout.shape[1] == 3 and not len(problem.basis):
+            settled = finding.misfit < _GLOBAL
+        settled &= within_noise(problem, finding.solution)
+    # With few readings to spare, a wrong position can fit closely too.
+    rows = ~(settled & (problem.freedom(1) >= 8) & finding.solution.converged)
     if rows.any():
         minima = [finding.solution[rows], *problem[rows].minima()]
         finding[rows] = judged(problem[rows], minima, noise_known, tolerance)

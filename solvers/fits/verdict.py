@@ -116,10 +116,18 @@ def misfit(problem: Problem, solution: Solution) -> Floats:
     The fit can match its few strongest sensors whatever they read, so those set no scale.
     """
     sensors, each = problem.layout.shape
-    signal = problem.without_background()[:, -1].reshape(-1, sensors, each)
     rank = -1 - min(6 * solution.count // each, sensors // 3)
-    level = np.sort(np.einsum("rsk,rsk->rs", signal, signal), axis=1)[:, rank] / each
-    return np.asarray(np.sqrt(solution.cost / problem.freedom(solution.count) / level))
+
+    def level(signal: Floats) -> Floats:
+        grouped = signal.reshape(-1, sensors, each)
+        return np.asarray(np.sort(np.einsum("rsk,rsk->rs", grouped, grouped))[:, rank] / each)
+
+    square = level(problem.without_background()[:, -1])
+    if len(problem.basis):
+        # Taking off the mean spreads a near source over all sensors; the fitted field does not.
+        background = solution.unknowns[:, : len(problem.basis)] @ problem.basis
+        square = np.minimum(square, level((problem.values - background) * problem.weights))
+    return np.asarray(np.sqrt(solution.cost / problem.freedom(solution.count) / square))
 
 
 def loose(problem: Problem, solution: Solution, variance: Floats) -> Bools:

@@ -82,6 +82,25 @@ def test_finds_dipoles_beside_sensors_and_far_outside(rng, points, reach):
     np.testing.assert_allclose(fit.position, position, atol=1e-7 * reach, rtol=0)
 
 
+def test_a_dipole_in_the_plane_of_a_board_where_most_channels_read_zero():
+    board = np.array([[x, y, 0] for x in (-0.1, 0, 0.1) for y in (-0.1, 0)])
+    fit = fit_dipole(board, field(board, [0, -0.05, 0], [0, 0, 1]))
+    assert fit.ok
+    np.testing.assert_allclose(fit.position, [0, -0.05, 0], atol=1e-9)
+
+
+def test_a_dipole_on_the_axis_of_a_square_has_a_twin_and_is_not_ok():
+    square = CUBE[::2]
+    assert "another position" in fit_dipole(square, field(square, [0, 0, -0.09], [0, 0, 1])).reason
+
+
+def test_a_dipole_beside_one_sensor_does_not_hide_in_the_fitted_background(rng):
+    position = CUBE[0] + 0.006 * directions(rng, 300)
+    fit = fit_dipole(CUBE, field(CUBE, position, directions(rng, 300)) + EARTH, background=True)
+    assert fit.ok.mean() > 0.95
+    np.testing.assert_allclose(fit.position[fit.ok], position[fit.ok], atol=1e-6, rtol=0)
+
+
 def test_imperfect_sensors_are_ok(rng):
     position, _, readings = under_board(rng, 500)
     fit = fit_dipole(BOARD, readings)
