@@ -1,0 +1,83 @@
+"""The iron-ball paper's ResNet-18 on its flux tensors."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from learn.network import Network
+from learn.published.architectures import resnet18
+from learn.training.trainer import Examples, History, Recipe, fit, seeded
+from solvers.published.preprocessing import PASS_POSITIONS, flux_tensor
+from twin.arrays import Floats, Ints
+from twin.bench.bench import Bench
+from twin.errors import InputError
+from twin.recording.assembly import channels_of
+from twin.tasks import Classify
+
+THRESHOLD = 0.75
+RECIPE = Recipe(epochs=100, batch_size=32, anneal=True)  # The paper gives only the epochs.
+
+
+class FluxNetwork(Network):
+    """It has an output for each target. A top probability under `THRESHOLD` means none."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, bench: Bench, width: int = 64) -> None:
+        super().__init__(bench, width=width)
+        if not isinstance(bench.task, Classify):
+            raise InputError(f"the ResNet classifies passes, which {bench.name} does not ask for")
+        self.layers = resnet18(len(bench.task.class_values(bench)), width)
+        sensors = len(channels_of(bench)) // 3
+        self.register_buffer("mean", torch.zeros(PASS_POSITIONS, sensors, 4))
+        self.register_buffer("spread", torch.ones(sensors, 4))
+
+    def forward(self, tensors: Tensor) -> Tensor:
+        logits: Tensor = self.layers(((tensors - self.mean) / self.spread).permute(0, 3, 1, 2))
+        return logits
+
+    def answer(self, recording: xr.Dataset, calibration: xr.Dataset | None) -> xr.Dataset:
+        tensors = _in_microtesla(flux_tensor(self.bench, recording))
+        chances = torch.cat([self(part) for part in tensors.split(256)]).softmax(dim=1).numpy()
+        return xr.Dataset({"class": ("run", thresholded(chances))})
+
+
+def thresholded(chances: Floats) -> Floats:
+    """The class of each row of the targets' probabilities: 0 if none is sure enough."""
+    top = chances.max(axis=1)
+    return np.where(np.isnan(top), np.nan, (chances.argmax(axis=1) + 1) * (top >= THRESHOLD))
+
+
+def train_flux_network(
+    bench: Bench,
+    training: tuple[Floats, Ints],
+    watched: tuple[Floats, Ints] | None = None,
+    width: int = 64,
+    recipe: Recipe = RECIPE,
+    progress: Callable[[int, int], None] | None = None,
+) -> tuple[FluxNetwork, History]:
+    """Each set is flux tensors and their classes, from 1. `watched` only adds to the history."""
+    with seeded(recipe.seed):
+        network = FluxNetwork(bench, width)
+    examples = _examples(*training)
+    # The paper names no scaling, but the Earth's field is a thousand times the balls'.
+    network.mean.copy_(examples["tensor"].mean(dim=0))
+    network.spread.copy_((examples["tensor"] - network.mean).std(dim=(0, 1)))
+    validation = None if watched is None else _examples(*watched)
+    return network, fit(network, _loss, examples, recipe, validation=validation, progress=progress)
+
+
+def _examples(tensors: Floats, classes: Ints) -> Examples:
+    return {"tensor": _in_microtesla(tensors), "target": torch.tensor(classes - 1).long()}
+
+
+def _in_microtesla(tensors: Floats) -> Tensor:
+    return torch.tensor(tensors * 1e6).float()
+
+
+def _loss(network: FluxNetwork, batch: Examples) -> Tensor:
+    return nn.functional.cross_entropy(network(batch["tensor"]), batch["target"])
