@@ -1,4 +1,17 @@
 from .backends import Block as Block
 from .backends import Health as Health
+from .checks import Finding as Finding
+from .checks import check as check
+from .connection import connect as connect
+from .devices import Devices as Devices
 from .emulators.faults import Faults as Faults
 from .errors import DeviceError as DeviceError
+from .protocols import PROTOCOLS as PROTOCOLS
+from .protocols import Protocol as Protocol
+from .protocols import SensorProtocol as SensorProtocol
+from .roles import AngleReader as AngleReader
+from .roles import CurrentSource as CurrentSource
+from .roles import Operator as Operator
+from .roles import Stage as Stage
+from .serving import emulate as emulate
+from .streams import Stream as Stream

@@ -49,6 +49,7 @@ class DaqmxDriver:
             self._task = nidaqmx.Task()
         try:
             with self._naming_errors():
+                self.width, self.columns = 0, list[list[int]]()  # those of each of the inputs
                 for names in inputs:
                     self._task.ai_channels.add_ai_voltage_chan(
                         names,
@@ -56,13 +57,14 @@ class DaqmxDriver:
                         min_val=-volts,
                         max_val=volts,
                     )
+                    before, self.width = self.width, int(self._task.in_stream.num_chans)
+                    self.columns.append(list(range(before, self.width)))
                 self._task.timing.cfg_samp_clk_timing(
                     rate,
                     sample_mode=AcquisitionType.CONTINUOUS,
                     samps_per_chan=max(int(_BUFFER * rate), 2),
                 )
                 self.rate = float(self._task.timing.samp_clk_rate)
-                self.width = int(self._task.in_stream.num_chans)
                 self._reader = AnalogMultiChannelReader(self._task.in_stream)
                 self._task.start()
         except DeviceError:

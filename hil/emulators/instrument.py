@@ -19,7 +19,9 @@ from hil.links import POLL, Link
 class Instrument:
     """An emulator behind a port. Its methods and `faults` make it misbehave."""
 
-    def __init__(self, emulator: Emulator, port: Port, clock: Clock, seed: int = 0) -> None:
+    def __init__(
+        self, emulator: Emulator, port: Port, clock: Clock, seed: Sequence[int] = (0,)
+    ) -> None:
         self.emulator = emulator
         self.port = port
         self.clock = clock
@@ -161,6 +163,7 @@ class SteppedLink(Link):
         self._attach()
 
     def _attach(self) -> None:
+        self._written = self._link.received
         port, known = self._instrument.port, self._instrument.port.connections
         if self.url.startswith("socket://"):
             self._serve_until(lambda: port.connections > known)
@@ -187,10 +190,10 @@ class SteppedLink(Link):
         return self._carry(data)
 
     def _carry(self, data: bytes) -> bytes:
-        deadline, written, arrived = time.monotonic() + self._PATIENCE, 0, b""
-        while len(arrived) < len(data) and time.monotonic() < deadline:
-            if written < len(data):
-                written += self._instrument.port.write(data[written:])
+        deadline, arrived = time.monotonic() + self._PATIENCE, b""
+        while (data or self._link.received < self._written) and time.monotonic() < deadline:
+            taken = self._instrument.port.write(data) if data else 0
+            data, self._written = data[taken:], self._written + taken
             arrived += self._link.read(wait=True)
         return arrived
 

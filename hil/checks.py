@@ -1,0 +1,148 @@
+"""Whether each of a bench's devices answers, and makes sense. Nothing is moved or powered."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hil.backends import Block
+from hil.connection import connect
+from hil.devices import Devices
+from hil.errors import DeviceError
+from hil.plans import PlanLike, load_plan
+from hil.roles import AngleReader, CurrentSource, Device, Stage
+from hil.streams import Stream
+from twin.arrays import Floats
+from twin.bench.bench import Bench
+from twin.bench.loading import BenchLike, load_bench
+from twin.errors import InputError
+from twin.procedure import Operate, SetCurrent
+from twin.settings import Settings
+from twin.world import World
+
+_EARTH = (20e-6, 70e-6)  # T: the weakest and strongest that a real sensor may add to the twin's
+_FAR_OFF = 20.0  # as a factor; a slip of the unit is a factor of 100 or 1000
+_COARSE = 0.1  # a supply's error, as a share of a coil's typical current
+
+
+@dataclass
+class Finding:
+    name: str
+    backing: str
+    protocol: str | None
+    answers: bool = True
+    rate_Hz: float | None = None
+    reading: str = ""
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return self.answers and not self.problems
+
+
+def check(
+    bench: BenchLike, devices: PlanLike = "virtual", seed: int | None = None, seconds: float = 1.0
+) -> list[Finding]:
+    """One finding for each device. Each sensor is read for `seconds`, or for 10 samples if longer."""
+    if not 0 < seconds <= 600:
+        raise InputError(f"seconds: must be above 0 and at most 600, got {seconds:g}")
+    bench = load_bench(bench)
+    findings = {
+        name: Finding(name, wiring.backing, getattr(wiring, "protocol", None))
+        for name, wiring in load_plan(bench, devices).items()
+    }
+    with connect(bench, devices, seed, strict=False) as connected:
+        for name, finding in findings.items():
+            try:
+                _examine(connected, connected[name], finding, seconds)
+            except DeviceError as error:
+                finding.answers = False
+                finding.problems.append(error.cause)
+    return list(findings.values())
+
+
+def _examine(devices: Devices, device: Device, finding: Finding, seconds: float) -> None:
+    if isinstance(device, Stream):
+        _examine_stream(devices, device, finding, max(seconds, 10 / device.rate))
+    elif isinstance(device, Stage):
+        travel = device.travel()
+        finding.reading = f"at rest at {travel * 1e3:g} mm"
+        if not -1e-3 <= travel <= device.length + 1e-3:
+            finding.problems.append(f"it stands outside the travel of 0 to {device.length:g} m")
+    elif isinstance(device, CurrentSource):
+        device.off()
+        finding.reading = f"off, and measures {device.measure() * 1e3:g} mA"
+        finding.problems += _too_coarse(devices.bench, device)
+    elif device.backing == "real" and not device.protocol:
+        finding.reading = "a person, at the terminal"
+    elif isinstance(device, AngleReader):
+        finding.reading = f"{np.degrees(device.read()):g}°"
+
+
+def _examine_stream(devices: Devices, stream: Stream, finding: Finding, seconds: float) -> None:
+    lost = stream.health.lost
+    block = stream.read(seconds)
+    good = block.valid.any(axis=1)
+    finding.rate_Hz = float(good.sum() * (len(good) - 1) / len(good) / np.ptp(block.time))
+    if lost := stream.health.lost - lost:
+        finding.problems.append(f"{lost} samples were lost on the way")
+    if abs(finding.rate_Hz / stream.rate - 1) > 0.05:
+        finding.problems.append(f"gives readings at {finding.rate_Hz:.4g} Hz, not {stream.rate:g}")
+    if good.any():
+        unit = "" if stream.unit == "1" else f" {stream.unit}"
+        finding.reading = f"{_size(block.values):.3g}{unit} RMS"
+        twin = World(devices.bench, devices.seed).read(stream.name, 0, seconds).values
+        finding.problems += _implausible(block, twin, stream.unit)
+
+
+def _implausible(block: Block, twin: Floats, unit: str) -> Iterator[str]:
+    """Compare with what the twin reads at the start of a run."""
+    if (dead := np.flatnonzero(~block.valid.any(axis=0))).size:
+        yield f"no valid reading on channel {', '.join(map(str, dead))}"
+    still, lively = _changes(block.values) == 0, _changes(twin) > 0.5 * len(twin)
+    if (stuck := np.flatnonzero(still & lively & block.valid.any(axis=0))).size:
+        yield f"stuck or saturated on channel {', '.join(map(str, stuck))}"
+    if not np.isfinite(twin).any():
+        return
+    size, expected = _size(block.values), _size(twin)
+    least, most = (
+        (min(expected, _EARTH[0]), expected + _EARTH[1]) if unit == "T" else (0, expected + 1)
+    )
+    if not least / _FAR_OFF <= size <= most * _FAR_OFF:
+        yield f"reads {size:.3g} where the twin reads {expected:.3g} {unit}: check the unit and scale"
+
+
+def _size(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values[np.isfinite(values)] ** 2)))
+
+
+def _changes(values: Floats) -> Floats:
+    return np.asarray((np.abs(np.diff(values, axis=0)) > 0).sum(axis=0))
+
+
+def _too_coarse(bench: Bench, supply: CurrentSource) -> Iterator[str]:
+    error = supply.error + supply.resolution / 2
+    for coil, currents in _planned_currents(bench).items():
+        if bench.sources[coil].supply != supply.name or not currents:
+            continue
+        if error > _COARSE * (typical := float(np.median(currents))):
+            turns = getattr(bench.typical.sources[coil].source, "turns", None)
+            what = coil if turns is None else f"the {np.max(turns):g}-turn coil {coil}"
+            yield (
+                f"too coarse for {what}: its error of {error * 1e3:g} mA is "
+                f"{error / typical:.0%} of the typical {typical * 1e3:.3g} mA"
+            )
+
+
+def _planned_currents(bench: Bench) -> dict[str, list[float]]:
+    """The size of each current that one run sends through each coil."""
+    world = World(bench)
+    settings = Settings.at_start(bench, world.draw)
+    planned: dict[str, list[float]] = {name: [] for name, it in bench.sources.items() if it.supply}
+    for step in world.draw.steps:
+        if isinstance(step, SetCurrent | Operate):
+            settings = step.perform(world, settings)
+        if isinstance(step, SetCurrent):
+            for coil, currents in planned.items():
+                currents += filter(None, abs(settings.coil_current(coil)).tolist())
+    return planned

@@ -1,0 +1,228 @@
+"""From a bench and a plan to connected devices."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+import twin
+from hil.backends import Block, Source
+from hil.devices import Devices
+from hil.drivers.console import Ask, Prompter, ask_terminal, read_angle
+from hil.drivers.daqmx import DaqmxDriver
+from hil.emulators.instrument import Server, SteppedLink
+from hil.errors import DeviceError
+from hil.feeds import Feed, RealClock, Timekeeper
+from hil.links import Link, open_link
+from hil.plans import OPERATOR, STAGE, Plan, PlanLike, load_plan, parts_of
+from hil.protocols import Daqmx, Protocol, SensorProtocol, si_unit
+from hil.replay import ReplaySource
+from hil.roles import AngleReader, CurrentSource, Device, Operator, Site, Stage
+from hil.serving import plug_in, warm_up
+from hil.streams import Stream
+from hil.timing import MAX_DRIFT
+from hil.virtual import MirroredMotor, MirroredSupply, SharedWorld, WorldMotor, WorldSupply
+from twin.bench.bench import Bench
+from twin.bench.loading import BenchLike, load_bench
+from twin.errors import InputError
+from twin.parts import within
+from twin.sensors import Sensor
+from twin.world import SteppedClock
+
+_DRIVERS_TURN = 0.5  # s of a stepped clock
+
+
+def connect(
+    bench: BenchLike,
+    devices: PlanLike = "virtual",
+    seed: int | None = None,
+    *,
+    realtime: bool = False,
+    ask: Ask = ask_terminal,
+    strict: bool = True,
+) -> Devices:
+    """Open a bench's devices: "virtual", "emulated", a devices file, or a recording to replay.
+
+    Time passes only in waits, unless `realtime` is set or a device is real. `seed` draws the world
+    and the procedure; by default it is 0, or that of the recording. `ask` puts a prompt to a real
+    operator. Without `strict`, a device that cannot be opened is listed in `failures`.
+    """
+    bench = load_bench(bench)
+    plan = load_plan(bench, devices)
+    builder = _Builder(bench, plan, seed, realtime, ask)
+    with ExitStack() as stack:
+        connected = stack.enter_context(builder.devices)
+        for name in plan:
+            try:
+                connected.add(builder.device(name))
+            except DeviceError as error:
+                if strict:
+                    raise
+                connected.failures[name] = error
+        stack.pop_all()
+    return connected
+
+
+class _Builder:
+    def __init__(
+        self, bench: Bench, plan: Plan, seed: int | None, realtime: bool, ask: Ask
+    ) -> None:
+        self.bench, self.plan, self.parts, self.ask = bench, plan, parts_of(bench), ask
+        self._open_recording = cache(twin.open_dataset)
+        if seed is None:
+            replayed = [self._open_recording(w.recording) for w in plan.values() if w.recording]
+            seed = int(replayed[0].attrs.get("seed", 0)) if replayed else 0
+        stepped = not realtime and all(wiring.backing != "real" for wiring in plan.values())
+        if not stepped:
+            warm_up(bench)
+        self.clock = SteppedClock() if stepped else RealClock()
+        self.keeper = Timekeeper(self.clock, stepped)
+        self.world = SharedWorld(bench, seed, self.clock)
+        self.devices = Devices(bench, seed, self.keeper, self.world)
+        self.closing = self.devices.closing
+        self._links: dict[str, Link] = {}
+        self._feeds: dict[str, Feed] = {}
+
+    def device(self, name: str) -> Device:
+        wiring, part = self.plan[name], self.parts[name]
+        site = Site(
+            name, wiring.backing, getattr(wiring, "protocol", None), self.keeper, self.world
+        )
+        if name == OPERATOR:
+            ask = {"real": self.ask, "emulated": lambda prompt: ""}.get(wiring.backing)
+            return Operator(site, ask and Prompter(self.bench, ask))
+        if name == STAGE:
+            return Stage(site, self._actuator(name, WorldMotor(self.world), MirroredMotor))
+        if not isinstance(part, Sensor):
+            supply = WorldSupply(self.world, name)
+            return CurrentSource(site, self._actuator(name, supply, MirroredSupply))
+        if part.polled:
+            return AngleReader(site, self._angle(site, part))
+        return self._stream(site, part)
+
+    def _actuator(self, name: str, virtual: Any, mirrored: Callable[[Any, Any], Any]) -> Any:
+        wiring = self.plan[name]
+        if not isinstance(wiring, Protocol):
+            return virtual  # a recording holds only commands, and the procedure repeats them
+        driver = wiring.driver(self._link(name, wiring), self.parts[name])
+        return mirrored(driver, virtual) if wiring.backing == "real" else driver
+
+    def _angle(self, site: Site, sensor: Sensor) -> Callable[[], float]:
+        name = site.name
+        if site.protocol:
+            stream = self._stream(site, sensor)
+            return lambda: float(stream.read(1 / stream.rate).values[0, 0])
+        if site.backing == "replay":
+            tape = self._replay(name)
+            return lambda: float(tape.play(1)[0, 0])
+        if site.backing == "virtual":
+            return lambda: self.world.read_once(name)
+
+        def typist(prompt: str) -> str:
+            return f"{math.degrees(self.world.read_once(name)):.9f}"
+
+        return lambda: read_angle(name, self.ask if site.backing == "real" else typist)
+
+    def _stream(self, site: Site, sensor: Sensor) -> Stream:
+        name, wiring = site.name, self.plan[site.name]
+        if site.backing == "replay":
+            tape = self._replay(name)
+            stream = Stream(site, sensor, self._feed(name, lambda: tape))
+            tape.listening = stream.is_heard
+            return stream
+        if not isinstance(wiring, SensorProtocol):
+            return Stream(site, sensor, self._feed(name, lambda: self.world.source(name)))
+        if isinstance(wiring, Daqmx):
+            feed, columns = self._card(name, wiring, sensor)
+        else:
+            key = wiring.url if wiring.url and wiring.backing == "real" else name
+            feed = self._feed(key, lambda: wiring.driver(self._link(name, wiring), sensor))
+            columns = wiring.channels
+        return Stream(site, sensor, feed, _conversion(name, wiring, sensor, feed.source, columns))
+
+    def _replay(self, name: str) -> ReplaySource:
+        tape = ReplaySource(self.world, name, self._open_recording(self.plan[name].recording))
+        self.devices.tapes.append(tape)
+        return tape
+
+    def _card(self, name: str, wiring: Daqmx, sensor: Sensor) -> tuple[Feed, list[int]]:
+        if wiring.backing != "real":
+            raise InputError(f"devices.{name}: daqmx has no emulator")
+        sharing = {key: each for key, each in self.plan.items() if isinstance(each, Daqmx)}
+        if len({(each.range_V, each.terminals) for each in sharing.values()}) > 1:
+            raise InputError(f"devices.{name}: all daqmx devices need one range_V and terminals")
+        inputs = [each.inputs for each in sharing.values()]
+        options = (float(sensor.rate), wiring.range_V, wiring.terminals, float(wiring.timeout))
+        feed = self._feed("daqmx://", lambda: DaqmxDriver(name, self.clock, inputs, *options))
+        assert isinstance(feed.source, DaqmxDriver)
+        return feed, feed.source.columns[list(sharing).index(name)]
+
+    def _feed(self, key: str, open_source: Callable[[], Source]) -> Feed:
+        if key not in self._feeds:
+            self._feeds[key] = feed = Feed(open_source())
+            self.closing.callback(feed.close)
+            self.keeper.add(feed)
+        return self._feeds[key]
+
+    def _link(self, name: str, wiring: Protocol) -> Link:
+        if wiring.backing == "emulated":
+            return self._emulated_link(name, wiring)
+        url = wiring.url or ""
+        if url not in self._links:
+            self._links[url] = open_link(name, url, self.clock, wiring.baud)
+            self.closing.callback(self._links[url].close)
+        return self._links[url]
+
+    def _emulated_link(self, name: str, wiring: Protocol) -> Link:
+        with within(f"devices.{name}"):
+            instrument = plug_in(self.world, name, wiring, self.devices.seed, "socket")
+        self.closing.callback(instrument.unplug)
+        self.devices.emulators[name] = instrument
+        link = open_link(name, instrument.url, self.clock, wiring.baud)
+        self.closing.callback(link.close)
+        if self.keeper.stepped:
+            self.keeper.stride = _DRIVERS_TURN
+            return SteppedLink(link, instrument)
+        self.closing.callback(Server([instrument]).close)
+        return link
+
+
+def _conversion(
+    name: str, wiring: SensorProtocol, sensor: Sensor, source: Source, columns: list[int] | None
+) -> Callable[[Block], Block] | None:
+    """What turns the instrument's blocks into the sensor's, unless they are the same."""
+    if abs(source.rate / sensor.rate - 1) > MAX_DRIFT:
+        change = f"--set sensors.{name}.rate_Hz={source.rate:g}"
+        raise DeviceError(name, f"runs at {source.rate:g} Hz, not {sensor.rate:g}; use {change}")
+    picked = list(range(source.width)) if columns is None else columns
+    if len(picked) != sensor.channel_count or max(picked) >= source.width:
+        found = source.width if columns is None or max(picked) >= source.width else len(picked)
+        raise DeviceError(
+            name,
+            f"has {found} channels, but the bench's sensor has "
+            f"{sensor.channel_count}; check channels or inputs",
+        )
+    units = wiring.units(source, sensor)
+    gains, zeros = np.transpose([_scale(name, wiring, sensor, units[at]) for at in picked])
+    delay = float(wiring.delay)
+    if columns is None and (gains == 1).all() and not zeros.any() and not delay:
+        return None
+    return lambda block: Block(
+        block.time - delay, block.values[:, picked] * gains + zeros, block.valid[:, picked]
+    )
+
+
+def _scale(name: str, wiring: SensorProtocol, sensor: Sensor, unit: str) -> tuple[float, float]:
+    """The gain and the zero that take a channel in `unit` to the sensor's."""
+    if unit == si_unit(sensor) or (unit == "V" and not si_unit(sensor)):
+        return 1.0, 0.0
+    if unit == "V" and sensor.unit == "T" and wiring.field_per_volt is not None:
+        return float(wiring.field_per_volt), 0.0
+    if unit == "V" and sensor.unit == "m" and wiring.length_per_volt is not None:
+        return float(wiring.length_per_volt), float(wiring.length_at_zero_volts)
+    key = {"T": "field_per_volt_uT", "m": "length_per_volt_mm"}.get(sensor.unit)
+    hint = f"; give {key}" if unit == "V" and key else ""
+    raise DeviceError(name, f"reads in {unit or 'counts'}, not in {sensor.unit}{hint}")

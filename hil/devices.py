@@ -1,0 +1,157 @@
+"""`Devices`: everything that is connected for one bench."""
+
+import atexit
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Self
+
+from hil.backends import Health
+from hil.emulators.instrument import Instrument
+from hil.errors import DeviceError
+from hil.feeds import Timekeeper
+from hil.plans import OPERATOR, STAGE
+from hil.replay import ReplaySource
+from hil.roles import Device, Stage
+from hil.safety import uninterrupted, unwinding_on_signals
+from hil.streams import Stream
+from hil.virtual import SharedWorld
+from twin.bench.bench import Bench
+from twin.bench.draw import Draw
+from twin.errors import InputError, suggestion
+from twin.files import PathLike
+from twin.procedure import MoveStage
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Devices(Mapping[str, Any]):
+    """A bench's devices by name: its sensors and supplies, "stage" and "operator".
+
+    However the program ends, short of being killed, closing stops the stage and turns the supplies
+    off. `emulators` has the instruments of emulated devices, for injecting faults.
+    """
+
+    def __init__(self, bench: Bench, seed: int, timekeeper: Timekeeper, world: SharedWorld) -> None:
+        self.bench, self.seed, self.timekeeper, self.world = bench, seed, timekeeper, world
+        self.emulators: dict[str, Instrument] = {}
+        self.failures: dict[str, DeviceError] = {}
+        self.tapes: list[ReplaySource] = []
+        self.closing = ExitStack()
+        self._devices: dict[str, Device] = {}
+        self._closed = False
+        self.closing.enter_context(unwinding_on_signals())
+        atexit.register(self.close)
+
+    def add(self, device: Device) -> None:
+        self._devices[device.name] = device
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.failures:
+            raise self.failures[name]
+        if name not in self._devices:
+            raise KeyError(f"no device named {name!r}; {suggestion(name, self._devices)}")
+        return self._devices[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._devices)
+
+    def __len__(self) -> int:
+        return len(self._devices)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._devices
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the world is the whole truth, as no device is real or replayed."""
+        return all(device.backing in ("virtual", "emulated") for device in self.values())
+
+    def health(self) -> dict[str, Health]:
+        failed = {name: Health(error=error.cause) for name, error in self.failures.items()}
+        return {name: device.health for name, device in self.items()} | failed
+
+    def now(self) -> float:
+        """Seconds since the devices were connected."""
+        return self.timekeeper.clock.now()
+
+    def wait(self, seconds: float) -> None:
+        """Let time pass. Use this and not `time.sleep`, which a stepped clock does not notice."""
+        if not 0 <= seconds < math.inf:
+            raise InputError(f"cannot wait for {seconds:g} s")
+        self.timekeeper.wait(seconds)
+
+    def start(self, run: int, prepare: bool = True) -> None:
+        """Begin a run: supplies off, and with `prepare` the stage and the bench as at the start."""
+        if self._closed:
+            raise InputError("the devices are closed")
+        self.make_safe()
+        if prepare and not all(device.backing == "virtual" for device in self.values()):
+            draw = self.bench.draw([run], self.seed)
+            self._rewind(draw)
+            self[OPERATOR].prepare(draw)
+        self.world.start(run)
+        for tape in self.tapes:
+            tape.cue(run)
+        if self.timekeeper.stepped:
+            self.wait(0)
+            for device in self.values():
+                if isinstance(device, Stream):
+                    device.forget()
+
+    def record(
+        self,
+        runs: int | Sequence[int] = 1,
+        *,
+        calibration: bool = False,
+        seconds: float | None = None,
+        out: PathLike | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> "xr.Dataset":
+        """Perform the bench's procedure `runs` times, or for the runs with these numbers.
+
+        With `calibration`, their units' calibration runs come first. With `seconds`, a run only
+        listens for that long. With `out`, runs go to that new folder as they happen.
+        """
+        from hil.recorder import record
+
+        return record(self, runs, calibration, seconds, out, progress)
+
+    def make_safe(self) -> None:
+        """Stop the stage and turn off the supplies. Raises if any of them does not confirm it."""
+        errors = []
+        with uninterrupted():
+            for device in sorted(self.values(), key=lambda device: not isinstance(device, Stage)):
+                try:
+                    device.make_safe()
+                except DeviceError as error:
+                    errors.append(error)
+            if errors:
+                causes = "; ".join(error.cause for error in errors)
+                names = ", ".join(error.device for error in errors)
+                raise DeviceError(names, f"MAY STILL BE ON OR MOVING: {causes}")
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        with self.closing:
+            self._closed = True
+            atexit.unregister(self.close)
+            self.make_safe()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Devices({', '.join(map(repr, self.values()))})"
+
+    def _rewind(self, draw: Draw) -> None:
+        """A real stage must travel back; the world's is at the start of each run by itself."""
+        speeds = [step.speed.item() for step in draw.steps if isinstance(step, MoveStage)]
+        if speeds and self[STAGE].backing == "real":
+            self[STAGE].move(0.0, speeds[0])
+            self[STAGE].wait()

@@ -1,0 +1,227 @@
+"""Performing a bench's procedure on devices, and recording it."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+import twin
+from hil.backends import Block
+from hil.devices import Devices
+from hil.plans import OPERATOR, STAGE
+from hil.roles import AngleReader
+from hil.takes import WIRE_RESOLUTION, Take
+from twin import samples
+from twin.arrays import Floats
+from twin.bench.rehearsal import MAX_VALUES_PER_RUN
+from twin.datasets.appending import appending
+from twin.errors import InputError
+from twin.files import PathLike
+from twin.journal import Answers, Journal, Run, measured_block
+from twin.procedure import Capture, Operate, perform
+from twin.recording import concatenate
+from twin.settings import Settings
+from twin.simulation import run_numbers
+
+_LAST_SAMPLES = 0.002  # s between looks, while the last samples are on their way
+
+
+def record(
+    devices: Devices,
+    runs: int | Sequence[int],
+    calibration: bool,
+    seconds: float | None,
+    out: PathLike | None,
+    progress: Callable[[int, int], None] | None,
+) -> xr.Dataset:
+    """See `Devices.record`."""
+    numbers = run_numbers(devices.bench, runs, calibration).tolist()
+    if seconds is not None:
+        _check_length(devices, seconds)
+    recorded = []
+    with ExitStack() as stack:
+        folder = out and stack.enter_context(appending(out, devices.bench, devices.seed))
+        stack.callback(devices.make_safe)
+        for done, number in enumerate(numbers, start=1):
+            run = Run(devices.bench, devices.seed, number, _answers(devices, seconds), seconds)
+            if folder:
+                journal = Journal(folder.journal, run)
+                folder.append(_record_run(devices, run, journal))
+                journal.discard()
+            else:
+                recorded.append(_record_run(devices, run, None))
+            if progress:
+                progress(done, len(numbers))
+    return twin.open_dataset(out) if out else concatenate(recorded)
+
+
+def _check_length(devices: Devices, seconds: float) -> None:
+    sensors = devices.bench.sensors.values()
+    longest = MAX_VALUES_PER_RUN / sum(sensor.rate * sensor.channel_count for sensor in sensors)
+    if not 1 / devices.bench.rate <= seconds <= longest:
+        span = f"{1 / devices.bench.rate:g} to {math.floor(longest):,}"
+        raise InputError(f"seconds: must be {span} on this bench, got {seconds:g}")
+
+
+def _answers(devices: Devices, seconds: float | None) -> Answers:
+    """The draw is the truth of a simulation, and a reference where a person was asked to match it."""
+    if devices.simulated:
+        return "true"
+    return "reference" if devices[OPERATOR].backing == "real" and seconds is None else "none"
+
+
+def _record_run(devices: Devices, run: Run, journal: Journal | None) -> xr.Dataset:
+    draw = run.draw()
+    devices.start(run.number, prepare=run.seconds is None)
+    controls = _Controls(devices, Settings.at_start(devices.bench, draw), journal)
+    captures = [
+        replace(it, settings=controls.settings) for it in perform(run.bench, draw, controls)
+    ]
+    devices.make_safe()  # before the wait for the disk
+    return run.recording(draw, captures)
+
+
+class _Controls:
+    """What `twin.procedure.perform` acts on. `settings` has each command as it really began."""
+
+    def __init__(self, devices: Devices, settings: Settings, journal: Journal | None) -> None:
+        self.settings = settings
+        self._devices, self._journal = devices, journal
+        self._keeper, self._began = devices.timekeeper, devices.world.began
+        self._told: float | None = None
+        self._arrival = math.inf
+
+    def now(self) -> Floats:
+        self._told = self._devices.now()
+        return np.array([self._told - self._began])
+
+    def _since(self) -> float:
+        """Now; but if a step has just worked its duration out from `now`, that moment."""
+        told, self._told = self._told, None
+        return self._devices.now() if told is None else told
+
+    def set_current(self, supply: str, amperes: Floats) -> None:
+        self._devices[supply].set(amperes.item())
+        self._devices[supply].confirm()
+        self.settings = self.settings.with_current(supply, amperes)
+
+    def move(self, to: Floats, speed: Floats) -> None:
+        planned = self.settings.moving(to, speed, np.array([self._since() - self._began]))
+        self._arrival = self._began + planned.move.ends.item()
+        self._devices[STAGE].move(to.item(), speed.item())
+        self.settings = self.settings.moving(to, speed, self.now())
+        self._told = None
+
+    def operate(self, step: Operate) -> None:
+        self._devices[OPERATOR].perform(step)
+        self.settings = self.settings.operated(step)
+
+    def wait(self, seconds: Floats) -> None:
+        until = self._since() + seconds.item()
+        while not self._keeper.step_towards(until):
+            self._keeper.raise_failure()
+        self._confirm(until)
+
+    def acquire(self, seconds: Floats) -> dict[str, samples.Block]:
+        since = self._since()
+        until = since + seconds.item()
+        acquisition = _Acquisition(self._devices, since, until)
+        pieces: list[dict[str, Block]] = []
+
+        def keep(piece: dict[str, Block]) -> None:
+            pieces.append(piece)
+            if self._journal and any(len(block.time) for block in piece.values()):
+                self._journal.append(Capture(self.settings, self._in_run(piece)))
+
+        acquisition.run(keep)
+        self._confirm(until)
+        return self._in_run({name: Block.join([it[name] for it in pieces]) for name in pieces[0]})
+
+    def _confirm(self, until: float) -> None:
+        """Raise unless the actuators did as the recording will say."""
+        if until >= self._arrival - 1e-6:
+            self._arrival = math.inf
+            self._devices[STAGE].wait()
+        elif self._arrival < math.inf:
+            self._devices[STAGE].motion()
+        for supply in self.settings.currents:
+            self._devices[supply].confirm()
+
+    def _in_run(self, blocks: dict[str, Block]) -> dict[str, samples.Block]:
+        converted = {}
+        for name, block in blocks.items():
+            rate, time = float(self._devices.bench.sensors[name].rate), block.time - self._began
+            if self._keeper.stepped:
+                grid = np.round(time * rate) / rate
+                time = np.where(abs(time - grid) < WIRE_RESOLUTION, grid, time)
+            converted[name] = measured_block(
+                time, np.where(block.valid, block.values, np.nan), rate
+            )
+        return converted
+
+
+class _Acquisition:
+    """Every sensor's samples from `since` to `until`, piece by piece as they come."""
+
+    def __init__(self, devices: Devices, since: float, until: float) -> None:
+        bench = devices.bench
+        self._devices, self._keeper, self._until = devices, devices.timekeeper, until
+        self._takes = {
+            name: Take(float(sensor.rate), sensor.channel_count, devices.world.began, since, until)
+            for name, sensor in bench.sensors.items()
+        }
+        self._leader = self._takes[bench.main_sensor]
+        # These share the recording's `sample` axis, so they must have the leader's rows.
+        self._abreast = [take for take in self._takes.values() if take.rate == self._leader.rate]
+
+    def run(self, keep: Callable[[dict[str, Block]], None]) -> None:
+        readings: list[tuple[float, str]] = []
+        with ExitStack() as stack:
+            for name, take in self._takes.items():
+                if isinstance(self._devices[name], AngleReader):
+                    readings += [(time, name) for time in take.slots().tolist()]
+                else:
+                    stack.enter_context(self._devices[name].listening(take.add, past=True))
+            try:
+                for time, name in sorted(readings):
+                    self._pass_until(time, keep)
+                    angle = self._devices[name].read()
+                    self._takes[name].add(Block.of(np.array([time]), np.array([[angle]])))
+                    keep(self._piece())
+                self._pass_until(self._until, keep)
+                self._await_last_samples(keep)
+            except BaseException:
+                keep(self._piece(self._leader.available()))
+                raise
+        keep(self._piece(self._leader.remaining, last=True))
+
+    def _pass_until(self, time: float, keep: Callable[[dict[str, Block]], None]) -> None:
+        while not self._keeper.step_towards(time):
+            self._keeper.raise_failure()
+            keep(self._piece())
+        self._keeper.raise_failure()
+
+    def _await_last_samples(self, keep: Callable[[dict[str, Block]], None]) -> None:
+        while not self._keeper.stepped:
+            keep(self._piece())
+            if not any(take.remaining for take in self._takes.values()):
+                return
+            self._keeper.raise_failure()
+            self._keeper.wait(_LAST_SAMPLES)
+
+    def _piece(self, rows: int | None = None, last: bool = False) -> dict[str, Block]:
+        """What has come. The sensors abreast give `rows`, or as many as all of them have."""
+        for take in self._abreast:
+            if take is not self._leader:
+                take.follow(self._leader)
+        if rows is None:
+            rows = min(take.available() for take in self._abreast)
+        return {
+            name: take.pop(
+                rows if take in self._abreast else take.remaining if last else take.available()
+            )
+            for name, take in self._takes.items()
+        }

@@ -1,0 +1,99 @@
+"""The role of every free-running sensor: magnetometer arrays, range finders, reference channels."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hil.backends import Block, Health
+from hil.feeds import Feed
+from hil.roles import Device, Site
+from hil.takes import Take
+from twin.errors import InputError
+from twin.sensors import Sensor
+
+_HISTORY = 256  # blocks, for a listener that begins a moment late
+
+
+class Stream(Device):
+    """Its blocks are in SI units, and their times are those of `Devices.now`."""
+
+    role = "sensor"
+
+    def __init__(
+        self,
+        site: Site,
+        sensor: Sensor,
+        feed: Feed,
+        convert: Callable[[Block], Block] | None = None,
+    ) -> None:
+        super().__init__(site)
+        self.rate, self.unit, self.width = float(sensor.rate), sensor.unit, sensor.channel_count
+        self._feed, self._convert = feed, convert
+        self._listeners: list[Callable[[Block], None]] = []
+        self._history: deque[Block] = deque(maxlen=_HISTORY)
+        self._lock = threading.RLock()
+        feed.outlets.append(self._deliver)
+
+    @property
+    def health(self) -> Health:
+        return self._feed.source.health
+
+    def is_heard(self) -> bool:
+        return bool(self._listeners)
+
+    @contextmanager
+    def listening(self, listener: Callable[[Block], None], past: bool = False) -> Iterator[None]:
+        """Call `listener` with each block as it comes; in real time, from the reading thread."""
+        with self._lock:
+            for block in self._history if past else ():
+                listener(block)
+            self._listeners = [*self._listeners, listener]
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners = [each for each in self._listeners if each is not listener]
+
+    def read(self, seconds: float) -> Block:
+        """The samples of the next `seconds`, once they are all in."""
+        if not 0 <= seconds < math.inf:
+            raise InputError(f"{self.name}: cannot read for {seconds:g} s")
+        keeper, since = self.site.timekeeper, self.site.now()
+        take = Take(self.rate, self.width, self.site.world.began, since, since + seconds)
+        with self.listening(take.add, past=True):
+            while not keeper.step_towards(since + seconds):
+                self._raise_failure()
+            while not keeper.stepped and take.available() < take.remaining:
+                self._raise_failure()
+                keeper.wait(0.002)
+        self._raise_failure()
+        return take.pop(take.remaining)
+
+    def blocks(self, every: float = 0.05) -> Iterator[Block]:
+        """Without end, all that came in each `every` seconds. This moves a stepped clock."""
+        waiting: deque[Block] = deque()
+        with self.listening(waiting.append):
+            while True:
+                self.site.timekeeper.wait(every)
+                if new := [waiting.popleft() for _ in range(len(waiting))]:
+                    yield Block.join(new)
+                self._raise_failure()
+
+    def forget(self) -> None:
+        with self._lock:
+            self._history.clear()
+
+    def _deliver(self, block: Block) -> None:
+        if self._convert:
+            block = self._convert(block)
+        with self._lock:
+            self._history.append(block)
+            listeners = self._listeners
+        for listener in listeners:
+            listener(block)
+
+    def _raise_failure(self) -> None:
+        if self._feed.error:
+            raise self._feed.error
