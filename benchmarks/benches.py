@@ -22,7 +22,13 @@ LOW_PASS_GAIN = np.linalg.norm(signal.sosfilt(LOW_PASS, signal.unit_impulse(2000
 
 
 def by_magpylib(points: Floats, positions: Floats, moments: Floats) -> Floats:
-    """Through its array functions, which are several times as fast as its objects."""
+    each = zip(positions, moments, strict=True)
+    dipoles = [magpylib.misc.Dipole(position=at, moment=moment) for at, moment in each]
+    return magpylib.getB(dipoles, points, sumup=True)
+
+
+def by_magpylib_core(points: Floats, positions: Floats, moments: Floats) -> Floats:
+    """Its bare array function, which is several times as fast as `getB`."""
     offsets = (points - positions[:, None]).reshape(-1, 3)
     field = magpylib.core.dipole_Hfield(offsets, np.repeat(moments, len(points), axis=0))
     return magpylib.mu_0 * field.reshape(len(positions), -1, 3).sum(axis=0)
@@ -36,8 +42,8 @@ def by_pymagba(points: Floats, positions: Floats, moments: Floats) -> Floats:
 class Script:
     """`iron-balls` as a careful user would write it: the same effects, vectorised over a run."""
 
-    def __init__(self, dipoles: DipoleSum) -> None:
-        self.dipoles, self.rng = dipoles, np.random.default_rng(0)
+    def __init__(self, dipoles: DipoleSum, seed: int = 0) -> None:
+        self.dipoles, self.rng = dipoles, np.random.default_rng(seed)
         normal = self.rng.normal
         self.site = self.rng.uniform([-3, -3, -1.5], [3, 3, -0.6], (12, 3))
         self.site_moments = normal(size=(12, 3))
@@ -90,16 +96,20 @@ def check_agreement(script: Script, bench: twin.Bench) -> None:
     ours = twin.Scene(twin.Dipole(position=script.site, moment=script.site_moments)).field(CORNERS)
     theirs = script.dipoles(CORNERS, script.site, script.site_moments)
     np.testing.assert_allclose(theirs, ours, rtol=1e-6)
-    simulated = twin.simulate(bench, 40).B
-    scripted = [readings.std(axis=0).mean() for readings, _ in script.runs(40)]
-    np.testing.assert_allclose(np.mean(scripted), simulated.std("sample").mean(), rtol=0.25)
+    simulated = twin.simulate(bench, bench.levels.runs_per_unit * np.arange(40)).B
+    scripted = [Script(script.dipoles, seed).run()[0].std(axis=0).mean() for seed in range(40)]
+    np.testing.assert_allclose(np.mean(scripted), simulated.std("sample").mean(), rtol=0.15)
 
 
 def run(quick: bool) -> Iterator[Row]:
     bench = twin.load_bench("iron-balls")
     runs = 20 if quick else 400
     ours = best_time(partial(twin.simulate, bench, runs), budget=0 if quick else 2) / runs
-    for name, dipoles, goal in (("magpylib", by_magpylib, 20), ("pymagba", by_pymagba, 3)):
+    for name, dipoles, goal in (
+        ("`magpylib.getB`", by_magpylib, 20),
+        ("`magpylib.core`", by_magpylib_core, 20),
+        ("pymagba", by_pymagba, 3),
+    ):
         script = Script(dipoles)
         check_agreement(script, bench)
         theirs = best_time(partial(script.runs, runs // 2)) / (runs // 2)

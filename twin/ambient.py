@@ -13,6 +13,7 @@ from twin.parts import Angle, FluxDensity, Frequency, Part, Quantity, default
 from twin.poses import about_z, rotate
 from twin.randomness import Streams
 from twin.samples import Samples
+from twin.sines import sine
 
 _DAY = 86_400.0
 _SITE_WAVES = 12
@@ -131,7 +132,7 @@ class Ambient(Part):
             hum = np.zeros(len(samples))
             for order, share in enumerate([1.0, *self.harmonics], start=1):
                 phase = samples.spread(streams.uniform(f"ambient.mains_phase/{order}", "run"))
-                hum += share * np.sin(2 * np.pi * ((order * cycles + phase) % 1))
+                hum += share * sine(order * cycles + phase)
             terms.append(samples.spread(self.mains) * hum[:, None])
         return sum(terms[1:], terms[0]) if terms else None
 

@@ -11,6 +11,7 @@ from twin.parts import Angle, Frequency, Part, Quantity, default
 from twin.randomness import Streams, normal_noise
 from twin.registry import Registry
 from twin.samples import Samples, last_index
+from twin.sines import sine
 
 _SUPPLY_NOISE_RATE = 10.0  # Hz
 
@@ -44,7 +45,7 @@ class Sine(Drive):
     """At the run's start."""
 
     def waveform(self, samples: Samples) -> Floats:
-        return np.sin(2 * np.pi * self._cycles(samples))
+        return sine(self._cycles(samples))
 
     def main_frequency(self) -> float:
         return float(self.frequency.max())

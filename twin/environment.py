@@ -10,7 +10,7 @@ from twin.arrays import Floats, Ints
 from twin.bench.draw import Draw
 from twin.bench.placed import PlacedSource, carried, of_runs
 from twin.compiled import compiled
-from twin.poses import Pose
+from twin.poses import Pose, rows_of
 from twin.samples import Samples, dense
 from twin.scene import field_by_run
 from twin.settings import Settings
@@ -90,14 +90,15 @@ class Environment:
         self, positions: Floats, mount: str, samples: Samples
     ) -> tuple[dict[str, Floats], Floats]:
         pose = self.pose(mount, samples)
-        points = _carry(dense(positions), dense(pose.origin), pose.rotation, samples.starts)
+        rotation = dense(pose.rotation)
+        points = _carry(dense(positions), dense(pose.origin), rotation, samples.starts)
         sources = self.draw.sources
         steady = [placed for placed in sources.values() if not placed.is_driven]
         terms = {_STEADY: self._sum(self.draw.ambient_sources(), steady, points, samples)}
         for name, placed in sources.items():
             if placed.is_driven:
                 terms[name] = self._sum([], [placed, *soft_iron(steady)], points, samples)
-        return terms, pose.rotation
+        return terms, rotation
 
     def _sum(
         self, ambient: list[Source], placed: list[PlacedSource], points: Floats, samples: Samples
@@ -118,8 +119,8 @@ class Environment:
         for runs, there in grouped_by_presence(sources, present):
             if len(runs) == len(present):
                 return _field_of(there, points, samples.counts)
-            rows = np.flatnonzero(np.isin(samples.run, runs, kind="table"))
-            field[rows] = _field_of(there, points[rows], samples.counts[runs])
+            rows = Samples.numbered(samples.starts[runs], samples.starts[runs + 1], 1).index
+            field[rows] = _field_of(there, points.take(rows, axis=0), samples.counts[runs])
         return field
 
 
@@ -156,19 +157,21 @@ def _carry(positions: Floats, origin: Floats, rotation: Floats, starts: Ints) ->
     points = np.empty((len(origin), positions.shape[1], 3))
     for run in range(len(positions)):
         for sample in range(starts[run], starts[run + 1]):
-            r = rotation[sample]
+            (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rows_of(rotation, sample)
+            u, v, w = origin[sample, 0], origin[sample, 1], origin[sample, 2]
             for head in range(positions.shape[1]):
                 x, y, z = positions[run, head, 0], positions[run, head, 1], positions[run, head, 2]
-                for i in range(3):
-                    points[sample, head, i] = (
-                        origin[sample, i] + r[i, 0] * x + r[i, 1] * y + r[i, 2] * z
-                    )
+                points[sample, head, 0] = u + xx * x + xy * y + xz * z
+                points[sample, head, 1] = v + yx * x + yy * y + yz * z
+                points[sample, head, 2] = w + zx * x + zy * y + zz * z
     return points
 
 
 @compiled
 def _add_to_each_head(field: Floats, uniform: Floats) -> None:
     for sample in range(len(field)):
+        x, y, z = uniform[sample, 0], uniform[sample, 1], uniform[sample, 2]
         for head in range(field.shape[1]):
-            for i in range(3):
-                field[sample, head, i] += uniform[sample, i]
+            field[sample, head, 0] += x
+            field[sample, head, 1] += y
+            field[sample, head, 2] += z

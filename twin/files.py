@@ -44,16 +44,20 @@ def refuse_existing(path: PathLike, overwrite: bool = False) -> None:
 
 
 @contextmanager
-def writing(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
-    """A temporary path with the same suffix, which becomes `path` once it is written whole."""
+def writing(path: PathLike, overwrite: bool = False, sync: bool = True) -> Iterator[Path]:
+    """A temporary path with the same suffix, which becomes `path` once it is written whole.
+
+    Without `sync` it survives a killed process, but perhaps not a power cut.
+    """
     refuse_existing(path, overwrite)
     target = Path(path)
     partial = target.with_name(f".partial-{uuid.uuid4().hex[:12]}-{target.name}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        with partial.open("r+b") as written:
-            os.fsync(written.fileno())
+        if sync:
+            with partial.open("r+b") as written:
+                os.fsync(written.fileno())
         partial.replace(target)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error

@@ -10,8 +10,11 @@ from typing import Self
 import numpy as np
 
 from twin.arrays import Floats
-from twin.compiled import compiled
+from twin.compiled import compiled, inlined
 from twin.samples import dense
+from twin.sines import sin_turns
+
+_IDENTITY = np.eye(3)
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,13 @@ class Pose:
     @classmethod
     def level(cls, origin: Floats) -> Self:
         """At `origin`, with the world's axes."""
-        return cls(dense(origin), np.tile(np.eye(3), (len(origin), 1, 1)))
+        return cls(dense(origin), np.broadcast_to(_IDENTITY, (len(origin), 3, 3)))
 
     def turned(self, rotation_vectors: Floats) -> "Pose":
         """Turned about its own origin; the vectors are in the carrier's frame."""
-        return Pose(self.origin, compose(self.rotation, rotation_matrix(rotation_vectors)))
+        turn = rotation_matrix(rotation_vectors)
+        is_level = self.rotation.base is _IDENTITY
+        return Pose(self.origin, turn if is_level else compose(self.rotation, turn))
 
 
 def rotate(rotation: Floats, vector: Floats) -> Floats:
@@ -61,6 +66,16 @@ def z_towards(direction: Floats) -> Floats:
     return rotation_matrix(hinge * np.arctan2(np.hypot(x, y), z)[..., None])
 
 
+@inlined
+def rows_of(m: Floats, n: int) -> tuple[tuple[float, float, float], ...]:
+    """Matrix `n` as numbers, which a loop can keep in registers while it writes to arrays."""
+    return (
+        (m[n, 0, 0], m[n, 0, 1], m[n, 0, 2]),
+        (m[n, 1, 0], m[n, 1, 1], m[n, 1, 2]),
+        (m[n, 2, 0], m[n, 2, 1], m[n, 2, 2]),
+    )
+
+
 @compiled
 def _products(left: Floats, right: Floats) -> Floats:
     out = np.empty_like(left)
@@ -76,9 +91,10 @@ def _products(left: Floats, right: Floats) -> Floats:
 def _rodrigues(vectors: Floats) -> Floats:
     out = np.empty((len(vectors), 3, 3))
     for n in range(len(vectors)):
-        half = 0.5 * math.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2)
-        scale = 0.5 * math.sin(half) / half if half else 0.5
-        w = math.cos(half)
+        angle = math.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2)
+        turns = angle * (0.25 / math.pi)  # Of the quaternion, which turns half as far.
+        scale = sin_turns(turns) / max(angle, 1e-300)
+        w = sin_turns(0.25 - turns) if angle else 1.0
         x, y, z = scale * vectors[n, 0], scale * vectors[n, 1], scale * vectors[n, 2]
         out[n, 0, 0] = 1 - 2 * (y * y + z * z)
         out[n, 1, 1] = 1 - 2 * (x * x + z * z)

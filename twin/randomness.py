@@ -87,7 +87,7 @@ _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 @inlined
 def _point_in_layer(bits: np.uint64) -> tuple[int, float]:
     layer = int(bits & np.uint64(255))
-    return layer, float(np.int64(bits) >> 11) * 2.0**-52 * _EDGES[layer]
+    return layer, float(np.int64(bits) >> 11) * 2.0**-52 * _EDGES[np.uint64(layer)]
 
 
 @compiled
@@ -114,6 +114,17 @@ def normal_at(key: np.uint64, counter: int) -> float:
     bits = bits_at(key, counter)
     layer, x = _point_in_layer(bits)
     return x if abs(x) < _EDGES[layer + 1] else _normal_beyond_core(bits)
+
+
+@compiled
+def fill_normal(key: np.uint64, first: int, out: Floats) -> None:
+    """`normal_at` from the counter `first` on: one pass that vectorises, and one that mends."""
+    for i in range(len(out)):
+        layer, x = _point_in_layer(bits_at(key, first + i))
+        out[i] = x if abs(x) < _EDGES[np.uint64(layer + 1)] else np.inf
+    for i in range(len(out)):
+        if out[i] == np.inf:
+            out[i] = _normal_beyond_core(bits_at(key, first + i))
 
 
 @compiled
@@ -155,6 +166,5 @@ def _uniforms(keys: Keys, count: int) -> Floats:
 def _normals(keys: Keys, count: int) -> Floats:
     values = np.empty((len(keys), count))
     for run in range(len(keys)):
-        for counter in range(count):
-            values[run, counter] = normal_at(keys[run], counter)
+        fill_normal(keys[run], 0, values[run])
     return values

@@ -38,20 +38,19 @@ def simulate(
     if count * bench.rehearsal.values_per_run > MAX_VALUES_IN_MEMORY:
         raise InputError(f"{count:,} runs are too many to hold in memory; use generate")
     numbers = run_numbers(bench, runs, calibration)
-    pieces, done = [], 0
-    for piece in simulate_in_batches(bench, numbers, seed):
-        pieces.append(piece)
-        done += piece.sizes["run"]
-        if progress:
-            progress(done, len(numbers))
-    return concatenate(pieces)
+    return concatenate(simulate_in_batches(bench, numbers, seed, progress), len(numbers))
 
 
-def simulate_in_batches(bench: Bench, numbers: Ints, seed: int) -> Iterator[xr.Dataset]:
+def simulate_in_batches(
+    bench: Bench, numbers: Ints, seed: int, progress: Callable[[int, int], None] | None = None
+) -> Iterator[xr.Dataset]:
     size = int(np.clip(_VALUES_PER_BATCH / bench.rehearsal.values_per_run, 1, _MAX_BATCH))
     for start in range(0, len(numbers), size):
         world = World(bench, seed, runs=numbers[start : start + size])
-        yield assemble(bench, world.draw, list(perform(bench, world.draw, world)), seed)
+        batch = assemble(bench, world.draw, list(perform(bench, world.draw, world)), seed)
+        if progress:
+            progress(start + len(world.draw), len(numbers))
+        yield batch
 
 
 def run_numbers(bench: Bench, runs: int | Sequence[int] | Ints, calibration: bool = False) -> Ints:

@@ -12,7 +12,7 @@ import numpy as np
 
 from twin.arrays import Floats, Ints
 from twin.compiled import compiled
-from twin.randomness import Keys, normal_at
+from twin.randomness import Keys, fill_normal
 from twin.samples import Samples, dense
 
 # The cubic B-spline's autocorrelation at whole numbers of knots.
@@ -68,25 +68,26 @@ def _smooth_noise(keys: Keys, starts: Ints, where: Floats, taps: Floats, spread:
         here = where[starts[run] : starts[run + 1]]
         first = math.floor(here.min())
         knots = _knots(keys[run], first, math.floor(here.max()) - first + 4, taps, width)
-        scale = spread[run]
+        for knot in range(len(knots)):
+            for i in range(width):
+                knots[knot, i] *= spread[run, i]
         for sample in range(starts[run], starts[run + 1]):
             knot = math.floor(where[sample])
             t = where[sample] - knot
             u = 1 - t
-            w0, w3 = u * u * u / 6, t * t * t / 6
+            w0, w3 = u * u * u * (1 / 6), t * t * t * (1 / 6)
             w1, w2 = 2 / 3 - t * t + 3 * w3, 2 / 3 - u * u + 3 * w0
             k = knot - first
             for i in range(width):
                 near = w1 * knots[k + 1, i] + w2 * knots[k + 2, i]
-                values[sample, i] = scale[i] * (w0 * knots[k, i] + near + w3 * knots[k + 3, i])
+                values[sample, i] = w0 * knots[k, i] + near + w3 * knots[k + 3, i]
     return values
 
 
 @compiled
 def _knots(key: np.uint64, first: int, count: int, taps: Floats, width: int) -> Floats:
     white = np.empty((count + len(taps)) * width)
-    for i in range(len(white)):
-        white[i] = normal_at(key, first * width + i)
+    fill_normal(key, first * width, white)
     knots = np.zeros(count * width)
     for tap in range(len(taps)):
         shifted = white[tap * width :]

@@ -184,6 +184,10 @@ class Bench(Part):
 
     def to_toml(self) -> str:
         """A bench file that stands alone."""
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return tomli_w.dumps(self.document)
 
     def __eq__(self, other: object) -> bool:

@@ -1,6 +1,6 @@
 """What every recording holds, and the operations that keep it so."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -57,18 +57,26 @@ def padding(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.full(shape, np.nan, dtype) if dtype.kind == "f" else np.zeros(shape, dtype)
 
 
-def concatenate(recordings: Sequence[xr.Dataset]) -> xr.Dataset:
-    """The runs of recordings of one bench, one after another, padded to the longest."""
-    first = recordings[0]
-    if len(recordings) == 1:
+def concatenate(recordings: Iterable[xr.Dataset], runs: int | None = None) -> xr.Dataset:
+    """The runs of recordings of one bench, one after another, padded to the longest.
+
+    Given the number of `runs` in all, each recording is let go as soon as it is copied.
+    """
+    if runs is None:
+        recordings = list(recordings)
+        runs = sum(recording.sizes["run"] for recording in recordings)
+    pieces = iter(recordings)
+    first = next(pieces)
+    if first.sizes["run"] == runs:
         return first
-    joined = {}
-    for name, variable in first.variables.items():
-        if "run" in variable.dims:
-            parts = [recording.variables[name].values for recording in recordings]
-            joined[name] = xr.Variable(variable.dims, _stacked(parts), variable.attrs)
-        else:
-            joined[name] = variable
+    stacks = {n: _Stack(v.values, runs) for n, v in first.variables.items() if "run" in v.dims}
+    for recording in pieces:
+        for name, stack in stacks.items():
+            stack.add(recording.variables[name].values)
+    joined = {
+        name: xr.Variable(it.dims, stacks[name].whole(), it.attrs) if name in stacks else it
+        for name, it in first.variables.items()
+    }
     coords = {name: joined.pop(name) for name in first.coords}
     return xr.Dataset(joined, coords, first.attrs)
 
@@ -107,13 +115,30 @@ def _rows(vectors: list[Floats]) -> Floats:
     return np.array(vectors, dtype=np.float64).reshape(-1, 3)
 
 
-def _stacked(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    if len({part.shape[1:] for part in parts}) == 1:
-        return np.concatenate(parts)
-    widest = np.max([part.shape[1:] for part in parts], axis=0)
-    whole = padding((sum(map(len, parts)), *widest), parts[0].dtype)
-    start = 0
-    for part in parts:
-        whole[start : start + len(part), *map(slice, part.shape[1:])] = part
-        start += len(part)
-    return whole
+class _Stack:
+    """Arrays (run, ...) copied one after another, whose second axes may differ in length."""
+
+    def __init__(self, first: NDArray[Any], runs: int) -> None:
+        self._array = np.empty((runs, *first.shape[1:]), first.dtype)
+        self._filled, self._widest = 0, first.shape[1:2]
+        self.add(first)
+
+    def add(self, part: NDArray[Any]) -> None:
+        old, self._widest = self._array, max(self._widest, part.shape[1:2])
+        dtype = np.promote_types(old.dtype, part.dtype)
+        if self._widest > old.shape[1:2] or dtype != old.dtype:
+            # With room to spare, as a later part may well be a little wider still.
+            width = [length + length // 16 for length in self._widest]
+            self._array = np.empty((len(old), *width, *old.shape[2:]), dtype)
+            self._put(old[: self._filled], 0)
+        self._put(part, self._filled)
+        self._filled += len(part)
+
+    def whole(self) -> NDArray[Any]:
+        return self._array[:, *map(slice, self._widest)]
+
+    def _put(self, part: NDArray[Any], start: int) -> None:
+        rows = self._array[start : start + len(part)]
+        rows[:, *map(slice, part.shape[1:2])] = part
+        if part.ndim > 1:
+            rows[:, part.shape[1] :] = padding((), rows.dtype)

@@ -12,6 +12,7 @@ from twin.poses import Pose
 from twin.randomness import Streams
 from twin.rigs.move import Move
 from twin.samples import Samples
+from twin.sines import sine
 from twin.smooth_noise import band, resonance
 
 AnglePerAxis = Annotated[Floats, Quantity("angle", ("xyz",), at_least=0)]
@@ -92,10 +93,11 @@ class Rig(Part):
     def true_travel(self, move: Move, samples: Samples, streams: Streams) -> Floats:
         progress = move.progress(samples)
         if self.surge is not None:
-            swing = 2 * np.pi * np.maximum(np.round(move.duration * self.surge_frequency), 1)
-            phase = 2 * np.pi * streams.uniform("rig.surge_phase", "run")
-            wave = np.sin(samples.spread(swing) * progress + samples.spread(phase))
-            progress += samples.spread(self.surge / swing) * (wave - samples.spread(np.sin(phase)))
+            swings = np.maximum(np.round(move.duration * self.surge_frequency), 1)
+            phase = streams.uniform("rig.surge_phase", "run")
+            wave = sine(samples.spread(swings) * progress + samples.spread(phase))
+            wave -= samples.spread(sine(phase))
+            progress += samples.spread(self.surge / (2 * np.pi * swings)) * wave
         return move.travel(samples, progress)
 
     def true_pose(self, move: Move, samples: Samples, streams: Streams) -> Pose:

@@ -9,11 +9,12 @@ from twin.arrays import Floats, Ints
 from twin.compiled import compiled
 from twin.errors import InputError
 from twin.parts import Frequency, Quantity
-from twin.poses import about_z, compose, rotation_matrix
+from twin.poses import about_z, compose, rotation_matrix, rows_of
 from twin.samples import Samples, dense
 from twin.sensors.array import SensorArray
 from twin.sensors.noise import ColouredNoise, digitise
 from twin.sensors.sensor import Memory
+from twin.sines import sine
 
 if TYPE_CHECKING:
     from twin.environment import Environment
@@ -137,7 +138,7 @@ class Magnetometer(SensorArray):
         if self.carrier_residue is not None and self.carrier_frequency is not None:
             phase = memory.streams.uniform(f"sensors.{memory.name}/carrier", "run")
             cycles = samples.spread(self.carrier_frequency) * samples.time + samples.spread(phase)
-            ripple = samples.spread(self.carrier_residue) * np.sin(2 * np.pi * (cycles % 1))
+            ripple = samples.spread(self.carrier_residue) * sine(cycles)
             signal *= (1 + ripple)[:, None, None]
 
     def _wander(
@@ -173,12 +174,12 @@ def _project(
     for run in range(len(response)):
         rows = response[run]
         for sample in range(starts[run], starts[run + 1]):
-            r = carrier[sample]
+            (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rows_of(carrier, sample)
             for head in range(heads):
                 u, v, w = field[sample, head, 0], field[sample, head, 1], field[sample, head, 2]
-                x = r[0, 0] * u + r[1, 0] * v + r[2, 0] * w
-                y = r[0, 1] * u + r[1, 1] * v + r[2, 1] * w
-                z = r[0, 2] * u + r[1, 2] * v + r[2, 2] * w
+                x = xx * u + yx * v + zx * w
+                y = xy * u + yy * v + zy * w
+                z = xz * u + yz * v + zz * w
                 if len(flex):
                     # Cayley's form: an exact rotation, which needs no sine.
                     a, b, c = flex[sample, head, 0], flex[sample, head, 1], flex[sample, head, 2]

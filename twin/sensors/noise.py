@@ -7,10 +7,11 @@ import numpy as np
 
 from twin.arrays import Floats, Ints
 from twin.compiled import compiled
-from twin.randomness import Keys, normal_at
+from twin.randomness import Keys, fill_normal, normal_at
 from twin.samples import Samples, dense
 
 LOWEST_FLICKER = 1e-4  # Hz; below it, 1/f noise levels off.
+_STRETCH = 512  # Values.
 
 
 def digitise(
@@ -39,20 +40,30 @@ def digitise(
 def _digitise(
     signal: Floats, starts: Ints, index: Ints, keys: Keys, figures: Floats, noisy: bool
 ) -> None:
+    # The samples go in stretches with the figures repeated to match, for one long vector loop.
     width = signal.shape[1]
+    stretch = max(1, min(_STRETCH // width, len(signal) // len(keys)))
+    repeated, white = np.empty((4, stretch * width)), np.zeros(stretch * width)
+    offset, noise, step, limit = repeated[0], repeated[1], repeated[2], repeated[3]
+    flat = signal.reshape(-1)
     for run in range(len(keys)):
-        key = keys[run]
-        offset, noise = figures[run, 0], figures[run, 1]
-        step, limit = figures[run, 2], figures[run, 3]
-        for sample in range(starts[run], starts[run + 1]):
-            values = signal[sample]
-            if noisy:
+        for row in range(4):
+            for sample in range(stretch):
                 for i in range(width):
-                    values[i] += noise[i] * normal_at(key, index[sample] * width + i)
-            for i in range(width):
-                value = values[i] + offset[i]
+                    repeated[row, sample * width + i] = figures[run, row, i]
+        first = starts[run]
+        while first < starts[run + 1]:
+            end, latest = first + 1, min(first + stretch, starts[run + 1])
+            while end < latest and index[end] == index[end - 1] + 1:
+                end += 1
+            values = flat[first * width : end * width]
+            if noisy:
+                fill_normal(keys[run], index[first] * width, white[: len(values)])
+            for i in range(len(values)):
+                value = values[i] + offset[i] + noise[i] * white[i]
                 value = np.rint(value / step[i]) * step[i] if step[i] else value
                 values[i] = min(max(value, -limit[i]), limit[i])
+            first = end
 
 
 class ColouredNoise:
@@ -123,8 +134,7 @@ def _add_coloured(
                 last[run] = 0
             while last[run] < index[sample]:
                 last[run] += 1
-                for i in range(width):
-                    white[i] = normal_at(key, last[run] * width + i)
+                fill_normal(key, last[run] * width, white)
                 for pole in range(len(poles)):
                     for i in range(width):
                         state[pole, i] = poles[pole] * state[pole, i] + white[i]
