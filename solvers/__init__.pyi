@@ -20,6 +20,7 @@ from .from_files.galvanometer import galvanometer as galvanometer
 from .from_files.locate import locate as locate
 from .from_files.survey import survey_pass as survey_pass
 from .from_files.survey import survey_profile as survey_profile
+from .identification.identify import identify as identify
 from .methods import METHODS as METHODS
 from .methods import across_units as across_units
 from .scores import outcomes_of as outcomes_of

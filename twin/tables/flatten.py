@@ -31,12 +31,13 @@ def export(
     """Write a recording, a dataset or a user's table, in SI, as `out`'s suffix says.
 
     NumPy and MATLAB files hold each variable in its own shape; CSV and TSV have a row for each
-    sample. `runs` keeps only that many from the start.
+    sample. `runs` keeps only that many from the start, with their units' calibration runs.
     """
     check_output(out, overwrite)
     if runs is not None and runs < 1:
         raise InputError(f"--runs must be 1 or more, not {runs}")
-    loaded = load_recording(recording, table=table).isel(run=slice(runs))
+    loaded = load_recording(recording, table=table, calibration=True)
+    loaded = loaded.isel(run=_first_runs(loaded, runs))
     _check_size(loaded, "export fewer with --runs")
     arrays: dict[str, Any]
     if Path(out).suffix.lower() in (".csv", ".tsv"):
@@ -46,6 +47,13 @@ def export(
         arrays |= loaded.attrs
     write_table(out, arrays, overwrite)
     return Path(out)
+
+
+def _first_runs(recording: xr.Dataset, count: int | None) -> NDArray[np.int64]:
+    """So many measurement runs, and the calibration runs of their units."""
+    measures, units = recording["role"].values == "measurement", recording["unit"].values
+    kept = measures & (np.cumsum(measures) <= (count or len(measures)))
+    return np.flatnonzero(kept | (~measures & (np.isin(units, units[kept]) | (count is None))))
 
 
 def to_table(recording: xr.Dataset, source: str) -> Table:

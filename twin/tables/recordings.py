@@ -34,18 +34,25 @@ _MOST_PADDING = 20  # Padded size over true size, past which runs are too unequa
 
 
 def load_recording(
-    source: RecordingLike, bench: "Bench | None" = None, table: TableOptions = DEFAULTS
+    source: RecordingLike,
+    bench: "Bench | None" = None,
+    table: TableOptions = DEFAULTS,
+    *,
+    calibration: bool = False,
 ) -> xr.Dataset:
     """A recording from a `.nc` file, a dataset's folder, or any table that `read_table` takes.
 
     With a `bench`, the channels are the bench's, in its order, and a table is cut into the
-    bench's runs. A table's known poses become `reference_*`.
+    bench's runs. A table's known poses become `reference_*`. `calibration` is `open_dataset`'s.
     """
     if isinstance(source, xr.Dataset):
         return _with_channels_of(bench, source, "the recording")
     if not is_recording(source):
         return to_recording(to_readings(read_table(source, table), partial=True), bench)
-    opened = twin.open_dataset(source) if Path(source).is_dir() else open_recording(source)
+    if Path(source).is_dir():
+        opened = twin.open_dataset(source, calibration=calibration)
+    else:
+        opened = open_recording(source)
     return _with_channels_of(bench, opened, str(source))
 
 

@@ -45,7 +45,7 @@ def test_table_without_a_bench_is_one_run(data):
 
 
 def test_table_that_lacks_a_sensor_of_the_bench_is_refused(data):
-    with pytest.raises(twin.InputError, match="sensor s1, s2.* is not in .*phyphox"):
+    with pytest.raises(twin.InputError, match=r"sensor s1, s2.* is not in .*phyphox"):
         twin.load_recording(data / "phone-and-imu/phyphox.csv", twin.load_bench("magnet-array"))
 
 

@@ -1,0 +1,196 @@
+"""`compare`: the gap between a bench's twin and a recording."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from magtwin.validation.loading import MethodLike
+from magtwin.validation.validate import Validation, validate
+from solvers.identification import gaps
+from solvers.identification.evidence import Log, only_magnetometer, read
+from solvers.identification.from_motion import axial_magnet
+from solvers.identification.gaps import Measure
+from solvers.identification.stretches import at_rest
+from twin.bench.bench import Bench
+from twin.bench.loading import BenchLike, load_bench
+from twin.errors import InputError
+from twin.tables import DEFAULTS, Readings, TableOptions, to_recording
+from twin.tables.formats import is_recording
+from twin.tables.recordings import RecordingLike, load_recording
+
+_MOST_POSES = 1000
+_MOST_SERIES = 8
+_SCORED_RUNS = 300
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    measure: str
+    point: str
+    unit: str
+    recorded: float
+    twin: float
+    significant: bool
+    """Whether it lies clearly outside the twin's own scatter."""
+
+    @classmethod
+    def of(cls, measure: Measure) -> "Mismatch":
+        i = measure.worst
+        values = float(measure.recorded[i]), float(measure.twin[i])
+        significant = bool(measure.excess[i] > gaps.BY_CHANCE)
+        return cls(measure.name, measure.points[i], measure.unit, *values, significant)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.measure.replace('_', ' ')}, {self.point}: {shown(self.recorded, self.unit)} "
+            f"recorded, {shown(self.twin, self.unit)} on the twin"
+            + ("" if self.significant else " (within its own scatter)")
+        )
+
+
+def shown(value: float, unit: str) -> str:
+    """A field with the prefix that suits it, or any other number."""
+    prefix, size = "", 1.0
+    if unit.startswith("T") and value > 0:
+        step = int(np.clip(-np.floor(np.log10(value) / 3), 0, 4))
+        prefix, size = ["", "m", "µ", "n", "p"][step], 1e-3**step
+    return f"{value / size:.3g} {prefix}{unit}".strip()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    bench: Bench
+    source: str
+    measures: dict[str, Measure]
+    notes: list[str]
+    on_recording: Validation | None = None
+    on_twin: Validation | None = None
+
+    @property
+    def mismatches(self) -> list[Mismatch]:
+        """Each measure where it is worst, the largest mismatch first."""
+        ranked = sorted(self.measures.values(), key=lambda it: it.badness(it.worst), reverse=True)
+        return [Mismatch.of(measure) for measure in ranked]
+
+    @property
+    def largest(self) -> Mismatch:
+        return self.mismatches[0]
+
+
+def compare(
+    bench: BenchLike,
+    recording: RecordingLike,
+    method: MethodLike = "physics",
+    *,
+    start: float | None = None,
+    stop: float | None = None,
+    seed: int = 0,
+    table: TableOptions = DEFAULTS,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Do on the twin what the recording shows, several times over, and measure both alike.
+
+    A magnet is put through the recording's known poses; a log of something else is compared where
+    it was at rest, between `start` and `stop` seconds; runs of the bench are compared as they are.
+    """
+    bench = load_bench(bench)
+    source = "the recording" if isinstance(recording, xr.Dataset) else str(recording)
+    is_ours = isinstance(recording, xr.Dataset) or is_recording(recording)
+    if not is_ours or start is not None or stop is not None:
+        readings = read(recording, table)[0]
+        if start is not None or stop is not None or _is_plain_log(readings):
+            return _at_rest(bench, readings, start, stop, seed)
+        recording = to_recording(readings, bench)
+    runs = load_recording(recording, bench, calibration=True)
+    comparison, twin_bench = _as_runs(bench, runs, source, seed)
+    if bench.task is None:
+        return comparison
+    try:
+        on_recording = validate(bench, method, runs, runs=_MOST_POSES, progress=progress)
+    except InputError as error:
+        if method != "physics":
+            raise
+        return replace(comparison, notes=[*comparison.notes, f"Not scored: {error}."])
+    count = on_recording.runs * -(-_SCORED_RUNS // on_recording.runs)
+    on_twin = validate(twin_bench, method, runs=count, seed=seed, progress=progress)
+    scores = _score_measure(on_recording, on_twin)
+    measures = comparison.measures | {scores.name: scores}
+    notes = [*comparison.notes, f"Scores are those of {on_twin.method_name}."]
+    return Comparison(bench, source, measures, notes, on_recording, on_twin)
+
+
+def _is_plain_log(readings: Readings) -> bool:
+    """Whether a table says nothing of runs, travel or poses."""
+    structure = readings.table.find(["run", "stage", "travel", "position", "distance", "laser"])
+    return structure is None and readings.reference_position is None
+
+
+def _at_rest(
+    bench: Bench, readings: Readings, start: float | None, stop: float | None, seed: int
+) -> Comparison:
+    sensor = only_magnetometer(bench)
+    log = Log.of(readings, sensor, start, stop)
+    times = readings.time
+    if log.stretch is None or (rest := at_rest(log.stretch)) is None:
+        raise InputError(f"{log.source}: has no known poses, no runs and no stretch at rest")
+    still, width = gaps.left_alone(bench, rest), rest.values.shape[1]
+    count = gaps.repeat_count(still.rehearsal.values_per_run)
+    simulated = [run.isel(channel=slice(width)) for run in gaps.repeats_of(still, 1, count, seed)]
+    channels = list(map(str, simulated[0]["channel"].values))
+    measures = gaps.series_measures([rest], list(map(gaps.stretches_of, simulated)), channels)
+    first, last = rest.time[[0, -1]] - np.nanmin(times)
+    notes = [
+        f"Compared at rest, from {first:.4g} to {last:.4g} s, with {count} simulations.",
+        "Not scored: the recording holds no known answers.",
+    ]
+    return Comparison(bench, log.source, {it.name: it for it in measures}, notes)
+
+
+def _as_runs(bench: Bench, runs: xr.Dataset, source: str, seed: int) -> tuple[Comparison, Bench]:
+    """The measures of a recording's first unit, and the twin that they were compared with."""
+    measured = runs.isel(run=runs["role"].values == "measurement")
+    if not measured.sizes["run"]:
+        raise InputError(f"{source}: has no measurement runs")
+    units = measured["unit"].values
+    measured = measured.isel(run=np.flatnonzero(units == units[0])[:_MOST_POSES])
+    magnet, poses = axial_magnet(bench), gaps.known_poses(measured)
+    twin_bench, known = bench, np.arange(min(measured.sizes["run"], _MOST_SERIES))
+    if magnet and poses:
+        known = np.flatnonzero(np.isfinite(np.c_[poses]).all(axis=1))
+        if not np.size(known):
+            raise InputError(f"{source}: none of its poses is a number")
+        twin_bench = gaps.at_poses(bench, poses[0][known], poses[1][known])
+    measured = measured.isel(run=known).load()
+    count = measured.sizes["run"]
+    repeats = gaps.repeats_of(
+        twin_bench, count, gaps.repeat_count(count * bench.rehearsal.values_per_run), seed
+    )
+    measures = gaps.pose_measures(bench, magnet, measured, repeats) if magnet and poses else []
+    series = [
+        gaps.stretches_of(each.isel(run=slice(_MOST_SERIES))) for each in (measured, *repeats)
+    ]
+    if all(series):
+        measures += gaps.series_measures(series[0], series[1:], list(measured["channel"].values))
+    if not measures:
+        raise InputError(f"{source}: has neither a magnet's known poses nor runs of some length")
+    where = "at the recording's poses" if magnet and poses else "of the bench's own procedure"
+    notes = [f"Compared {count} runs with {len(repeats)} simulations of as many, {where}."]
+    return Comparison(bench, source, {it.name: it for it in measures}, notes), twin_bench
+
+
+def _score_measure(on_recording: Validation, on_twin: Validation) -> Measure:
+    """The twin's range is widened by the recording's own interval, which has the fewer runs."""
+    names = [name for name in on_recording.scores if name in on_twin.scores]
+    recorded, twin = (
+        np.array([it.scores[name] for name in names]) for it in (on_recording, on_twin)
+    )
+    own, twins = (
+        np.array([it.intervals[name] for name in names]).T for it in (on_recording, on_twin)
+    )
+    spread = np.hypot(np.nan_to_num(own[::-1] - recorded), np.nan_to_num(twins - twin))
+    bounds = np.maximum(twin + np.array([[-1], [1]]) * spread, 0)
+    return Measure("score", "", names, recorded, twin, bounds)

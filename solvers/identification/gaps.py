@@ -1,0 +1,217 @@
+"""The same measures taken of a recording and of its twin, and how far they lie apart."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+import twin
+from solvers.identification.known_poses import posed
+from solvers.identification.sampling import evenly, row_rate
+from solvers.identification.spectra import (
+    allan_deviation,
+    averaging_counts,
+    band_density,
+    band_edges,
+)
+from solvers.identification.stretches import Stretch
+from twin.arrays import Floats
+from twin.bench.bench import Bench
+from twin.bench.documents import OFF, holds
+from twin.ideal import ideal_readings
+from twin.sources.base import Source
+
+BY_CHANCE = 1.1  # Of many measures, one may lie this far outside the twin's repeats by chance.
+_FEWEST_SAMPLES = 16
+_MOST_VALUES = 2e7  # That are simulated for one comparison.
+_MOST_REPEATS = 40
+_FEWEST_REPEATS = 4
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One measure at several `points`: the recording's, and the twin's RMS over its repeats."""
+
+    name: str
+    unit: str
+    points: list[str]
+    recorded: Floats
+    twin: Floats
+    bounds: Floats
+    """(2, point): the least and the most that the twin gives from one time to the next."""
+    axis: Floats | None = None
+    """The points as numbers, if they are times or frequencies."""
+
+    @classmethod
+    def of(
+        cls, name: str, unit: str, points: list[str], values: Floats, axis: Floats | None = None
+    ) -> "Measure":
+        """From `values` (1 + repeat, point), of the recording and then of the twin's repeats."""
+        bounds = np.array([values[1:].min(axis=0), values[1:].max(axis=0)])
+        return cls(name, unit, points, values[0], _rms(values[1:], 0), bounds, axis)
+
+    @cached_property
+    def ratio(self) -> Floats:
+        """The recording's over the twin's."""
+        return _ratio(self.recorded, self.twin)
+
+    @cached_property
+    def excess(self) -> Floats:
+        """The factor by which the recording lies outside the range of the twin's repeats."""
+        nearest = np.clip(self.recorded, *self.bounds)
+        return np.asarray(np.fmax(_ratio(self.recorded, nearest), _ratio(nearest, self.recorded)))
+
+    def badness(self, point: int) -> tuple[float, float]:
+        """Ranks by how far outside the twin's scatter, and within that by how far from the twin."""
+        excess, ratio = np.nan_to_num([self.excess[point], self.ratio[point]], nan=1)
+        return max(excess, BY_CHANCE), abs(np.log(ratio + 1e-300))
+
+    @cached_property
+    def worst(self) -> int:
+        return max(range(len(self.points)), key=self.badness)
+
+
+def _rms(values: Floats, axis: int) -> Floats:
+    return np.asarray(np.sqrt(np.mean(np.square(values), axis=axis)))
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.where(above == below, 1.0, above / below)
+
+
+def repeat_count(values_in_each: float) -> int:
+    return int(np.clip(_MOST_VALUES / values_in_each, _FEWEST_REPEATS, _MOST_REPEATS))
+
+
+def repeats_of(bench: Bench, runs: int, repeats: int, seed: int) -> list[xr.Dataset]:
+    """`runs` runs from each of several units, so that unit-to-unit errors vary too."""
+    stride = -(-runs // bench.levels.runs_per_unit) * bench.levels.runs_per_unit
+    whole = twin.simulate(
+        bench, np.add.outer(stride * np.arange(repeats), np.arange(runs)).ravel(), seed
+    )
+    return [whole.isel(run=slice(i * runs, (i + 1) * runs)) for i in range(repeats)]
+
+
+def at_poses(bench: Bench, centres: Floats, axes: Floats) -> Bench:
+    """The bench with its target put through these poses, once in each unit."""
+    target = f"sources.{bench.document['task']['target']}"
+    unwanted = [f"{target}.{key}" for key in ("rotation", "keep_inside", "present")]
+    changes = {
+        **{key: OFF for key in unwanted if holds(bench.document, key)},
+        "levels": {
+            "runs_per_placement": 1,
+            "placements_per_setup": len(centres),
+            "setups_per_unit": 1,
+        },
+        f"{target}.position_m": {"cycle": centres, "per": "placement"},
+        f"{target}.axis": {"cycle": axes, "per": "placement"},
+    }
+    return bench.changed(changes)
+
+
+def left_alone(bench: Bench, rest: Stretch) -> Bench:
+    """The bench with no motion and no target, recording for as long and as fast as `rest`."""
+    target = getattr(bench.task, "target", None)
+    changes = {
+        **{key: OFF for key in ("rig", "task", "procedure") if key in bench.document},
+        **({f"sources.{target}": OFF} if target else {}),
+        **{f"sensors.{name}": OFF for name in bench.sensors if name not in bench.magnetometers},
+        "procedure.steps": [{"do": "acquire", "duration_s": rest.duration + 1 / bench.rate}],
+    }
+    return bench.changed(changes)
+
+
+def known_poses(recording: xr.Dataset) -> tuple[Floats, Floats] | None:
+    """Each run's centre and axis: as an operator noted them, or else as simulated."""
+    for kind in ("reference", "true"):
+        found = [recording.get(f"{kind}_{name}") for name in ("position", "axis")]
+        if found[0] is not None and found[1] is not None and found[0].dims == ("run", "xyz"):
+            return found[0].values, found[1].values
+    return None
+
+
+def residuals(bench: Bench, source: Source, recording: xr.Dataset) -> tuple[Floats, Floats]:
+    """Each run's mean readings (run, channel), and those less what the twin expects there."""
+    poses = known_poses(recording)
+    assert poses is not None
+    ambient = np.broadcast_to(bench.typical.ambient.steady_field(), (len(poses[0]), 3))
+    expected = ideal_readings(bench, [posed(source, *poses), twin.UniformField(field=ambient)])[
+        :, 0
+    ]
+    offsets = []
+    for name in bench.magnetometers:
+        sensor = bench.typical.sensors[name]
+        offset = getattr(sensor, "offset", None)
+        combine = bench.magnetometers[name].combined
+        offsets.append(np.zeros(sensor.channel_count) if offset is None else combine(offset)[0])
+    readings = recording["B"].mean("sample").values
+    return readings, readings - expected - np.concatenate(offsets)
+
+
+def pose_measures(
+    bench: Bench, source: Source, recording: xr.Dataset, repeats: list[xr.Dataset]
+) -> list[Measure]:
+    """How well the twin predicts the readings at known poses: the recording's, and its own."""
+    pairs = np.array([residuals(bench, source, each) for each in (recording, *repeats)])
+    signal, misfit = np.sqrt(np.nanmean(pairs**2, axis=2)).swapaxes(0, 1)
+    whole = (np.linalg.norm(misfit, axis=1) / np.linalg.norm(signal, axis=1))[:, None]
+    channels = list(map(str, recording["channel"].values))
+    return [
+        Measure.of("relative_residual", "", ["all channels"], whole),
+        Measure.of("residual", "T", channels, misfit),
+    ]
+
+
+def stretches_of(recording: xr.Dataset) -> list[Stretch]:
+    """Each run's valid samples, if they are enough for a spectrum."""
+    runs = zip(*(recording[name].values for name in ("time", "B", "valid")), strict=True)
+    stretches = [Stretch(time[valid], field[valid]) for time, field, valid in runs]
+    return [it for it in stretches if len(it.time) >= _FEWEST_SAMPLES and it.duration > 0]
+
+
+def series_measures(
+    recorded: list[Stretch], repeats: list[list[Stretch]], channels: list[str]
+) -> list[Measure]:
+    """The field's size, each channel's scatter, and the pooled spectrum and Allan deviation."""
+    groups = [
+        [(evenly(it.time, it.values), row_rate(it.time)) for it in group]
+        for group in (recorded, *repeats)
+    ]
+    rates = [group[0][1] for group in groups]
+    duration = min(len(values) / rate for group in groups for values, rate in group)
+    slowest = min(rates)
+    times = averaging_counts(round(duration * slowest)) / slowest
+    edges = band_edges(round(duration * slowest), slowest)
+    centres = np.sqrt(edges[1:] * edges[:-1])
+    measures: dict[str, tuple[str, list[str], Floats | None, Callable[[Floats, float], Floats]]] = {
+        "rate": ("Hz", ["all channels"], None, lambda _, rate: np.array([rate])),
+        "field": ("T", ["all channels"], None, _field_size),
+        "scatter": ("T", channels, None, lambda values, _: values.std(axis=0)),
+        "spectrum": (
+            "T/√Hz",
+            [f"{centre:.3g} Hz" for centre in centres],
+            centres,
+            lambda values, rate: _rms(band_density(values, rate, edges), 1),
+        ),
+        "allan_deviation": (
+            "T",
+            [f"{time:.3g} s" for time in times],
+            times,
+            lambda values, rate: _rms(
+                allan_deviation(values, np.rint(times * rate).astype(int)), 1
+            ),
+        ),
+    }
+    results = []
+    for name, (unit, points, axis, take) in measures.items():
+        values = [_rms(np.array([take(*run) for run in group]), 0) for group in groups]
+        results.append(Measure.of(name, unit, points, np.array(values), axis))
+    return results
+
+
+def _field_size(values: Floats, rate: float) -> Floats:
+    """The RMS magnitude, for three-axis sensors."""
+    return np.sqrt([np.mean(values**2) * min(values.shape[1], 3)])
