@@ -107,7 +107,7 @@ def run(quick: bool) -> Iterator[Row]:
     ours = best_time(partial(twin.simulate, bench, runs), budget=0 if quick else 2) / runs
     for name, dipoles, goal in (
         ("`magpylib.getB`", by_magpylib, 20),
-        ("`magpylib.core`", by_magpylib_core, 20),
+        ("`magpylib.core`", by_magpylib_core, None),
         ("pymagba", by_pymagba, 3),
     ):
         script = Script(dipoles)

@@ -32,11 +32,16 @@ COMMANDS = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit with 0 for success, 1 for a result that cannot be trusted and 2 for bad input."""
+def application() -> App:
     app = App(name="magtwin", help="A digital twin of magnetic-sensing benches.")
     for name, (target, summary) in COMMANDS.items():
         app.command(f"magtwin.commands.{target}", name=name, help=summary)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit with 0 for success, 1 for a result that cannot be trusted and 2 for bad input."""
+    app = application()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)

@@ -18,6 +18,7 @@ class Registry(Generic[T]):
 
     def __init__(self, group: str, built_in: dict[str, str]) -> None:
         self._group = f"magtwin.{group}"
+        self.built_in = tuple(built_in)
         self._kinds: dict[str, str | T] = dict(built_in)
 
     def register(self, kind: str, value: T) -> None:
