@@ -1,13 +1,14 @@
 """`generate`: making, resuming, extending and mending a dataset."""
 
+import os
 import re
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from twin.bench.bench import Bench
@@ -87,7 +88,7 @@ def generate(
 def _check_counts(**counts: Any) -> None:
     for name, count in counts.items():
         if (count is not None or name == "runs") and not (
-            isinstance(count, Integral) and count > 0
+            isinstance(count, int | np.integer) and count > 0
         ):
             raise InputError(f"{name}: needs a whole number above 0, got {count!r:.40}")
 
@@ -150,10 +151,21 @@ def _ensure_all(
     done = made = 0
     with closing(finished):
         for span, was_made in finished:
+            if was_made:
+                _sync(job.folder / span.name)
             done, made = done + span.stop - span.start, made + was_made
             if progress:
                 progress(done, job.manifest.runs + job.manifest.calibration_runs)
     return made
+
+
+def _sync(path: Path) -> None:
+    """Wait for the disk here, so that the workers can go on."""
+    try:
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _remove_outgrown(folder: Path, spans: list[Span]) -> None:

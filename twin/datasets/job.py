@@ -1,5 +1,6 @@
 """Making one shard: all that a worker does, whether it is a thread, a process or on a cluster."""
 
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,14 +25,14 @@ class Job:
     def ensure(self, span: Span) -> bool:
         """Make the shard unless a sound one is there, and say whether it had to be made."""
         path, identity = self.folder / span.name, self.manifest.identity(span)
-        try:
+        with suppress(DamagedError):
             Shard(path, identity).file.verify()
-        except DamagedError:
-            places = np.arange(span.start, span.stop)
-            runs = places if span.role == "measurement" else -1 - places
-            write_shard(simulate(self.bench, runs, self.manifest.seed or 0), path, identity)
-            return True
-        return False
+            return False
+        places = np.arange(span.start, span.stop)
+        runs = places if span.role == "measurement" else -1 - places
+        recording = simulate(self.bench, runs, self.manifest.seed or 0)
+        write_shard(recording, path, identity, sync=False)  # `generate` waits for the disk.
+        return True
 
     def check_simulator(self, first_run: xr.Dataset) -> None:
         """Refuse to mix two simulators' runs. Processors may differ in their last bits."""
@@ -52,12 +53,12 @@ def probe_of(first_run: xr.Dataset) -> list[float]:
 @lru_cache(maxsize=1)
 def job_in_worker(folder: Path, fingerprint: str) -> Job:
     """The job, for a process that is one of many and so keeps to one thread."""
-    set_threads(1)
-    threadpool_limits(1)
     if not (folder / MANIFEST).exists() or Manifest.load(folder).fingerprint != fingerprint:
         raise InputError(
             f"a worker cannot see {folder}; it must be on a disk that all workers share"
         )
+    set_threads(1)
+    threadpool_limits(1)
     manifest = Manifest.load(folder)
     job = Job(folder, manifest, parse_bench(manifest.bench))
     job.check_simulator(simulate(job.bench, 1, manifest.seed or 0))

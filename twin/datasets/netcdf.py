@@ -1,4 +1,4 @@
-"""Writing netCDF-4 through h5py: `to_netcdf` spends a third as long on a shard as simulating it."""
+"""Writing netCDF-4 through h5py: `to_netcdf` has a fixed cost that rivals simulating a shard."""
 
 import io
 from pathlib import Path

@@ -135,7 +135,7 @@ class _Backend(BackendEntrypoint):
             else:
                 values = indexing.LazilyIndexedArray(_AllRuns(name, pieces, manifest))
             variables.setdefault(name, xr.Variable(entry["dims"], values, entry["attrs"]))
-        coords = {name: variables.pop(name) for name in pieces[0].coords}
+        coords = {name: variables.pop(str(name)) for name in pieces[0].coords}
         return xr.Dataset(variables, coords)
 
 

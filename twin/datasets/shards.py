@@ -18,13 +18,13 @@ _BYTES_PER_READ = 2**21  # Checked and copied while they are still in the proces
 _parsed = lru_cache(maxsize=8)(json.loads)  # A dataset's shards all list the same variables.
 
 
-def write_shard(recording: xr.Dataset, path: Path, identity: str) -> None:
+def write_shard(recording: xr.Dataset, path: Path, identity: str, sync: bool = True) -> None:
     """The file appears whole or not at all. `identity` ties it to its dataset and its name."""
     from twin.datasets.netcdf import write_netcdf  # Reading needs no HDF5.
 
     runs = recording["run"].values
     step = -1 if runs[0] < 0 else 1
-    with writing(path, overwrite=True) as partial:
+    with writing(path, overwrite=True, sync=sync) as partial:
         places = write_netcdf(recording, partial)
         variables = {
             name: {
