@@ -1,11 +1,13 @@
 """The `magtwin` command. A command's module is imported only when that command runs."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from hil.errors import DeviceError
 from twin.errors import InputError
 
 # Each name maps to `magtwin.commands.<module>:<function>` and its line in `--help`.
@@ -52,6 +54,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, CycloptsError) as error:
         _complain(error)
         return 2
+    except DeviceError as error:
+        _complain(error)
+        return 1
+    except BrokenPipeError:  # As after `| head`. Python would meet it again on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         _complain("interrupted")
         return 130
