@@ -12,7 +12,6 @@ from solvers.identification import gaps
 from solvers.identification.evidence import Log, only_magnetometer, read
 from solvers.identification.from_motion import axial_magnet
 from solvers.identification.gaps import Measure
-from solvers.identification.stretches import at_rest
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
 from twin.errors import InputError
@@ -135,7 +134,7 @@ def _at_rest(
     sensor = only_magnetometer(bench)
     log = Log.of(readings, sensor, start, stop)
     times = readings.time
-    if log.stretch is None or (rest := at_rest(log.stretch)) is None:
+    if log.stretch is None or (rest := log.stretch.rest) is None:
         raise InputError(f"{log.source}: has no known poses, no runs and no stretch at rest")
     still, width = gaps.left_alone(bench, rest), rest.values.shape[1]
     count = gaps.repeat_count(still.rehearsal.values_per_run)

@@ -40,10 +40,11 @@ class Finding(Estimate):
         known = np.isfinite(high - low) & (value != 0)
         margin = np.median((high - low)[known]) / 2
         if value.size <= 4:
-            shown = ", ".join(f"{each:.5g}" for each in value.ravel())
+            shown = ", ".join(f"{each + 0.0:.5g}" for each in value.ravel())
         else:
             shown = f"{value.min():.4g} to {value.max():.4g}"
-        return f"{shown} ± {_short(margin)} {self.unit}".strip()
+        is_exact = margin < 1e-8 * abs(value).max()
+        return f"{shown}{'' if is_exact else f' ± {_short(margin)}'} {self.unit}".strip()
 
 
 def _short(value: float) -> str:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from solvers.identification.estimate import Estimate, margin_factor
-from solvers.identification.evidence import Log
+from solvers.identification.evidence import Log, only_magnetometer
 from solvers.identification.findings import Draft, Finding, written
 from solvers.identification.from_rest import without_rounding
 from solvers.identification.known_poses import fit_known_poses
+from solvers.identification.stretches import Stretch
 from solvers.identification.tumble import Tumbled
-from twin.arrays import Floats
+from twin.arrays import Floats, Ints
 from twin.bench.bench import Bench
 from twin.errors import InputError
 from twin.ideal import carrier_pose
@@ -44,7 +45,7 @@ def put_poses(
 ) -> None:
     parts = zip(*(log.poses for log in logs if log.poses), strict=True)
     readings, centres, axes = (np.concatenate(part) for part in parts)
-    source = axial_magnet(base) if base.sources else Dipole(moment=(0, 0, 1))
+    source = axial_magnet(base) if base.sources else Dipole(moment=np.array([0.0, 0, 1]))
     is_plain = sensor.axes == "xyz" and sensor.baseline is None and not sensor.average
     if source is None or not is_plain or readings.shape[1] != len(sensor):
         raise InputError(
@@ -92,7 +93,7 @@ def _put_unsteadiness(draft: Draft, gain: str, spread: Estimate) -> None:
         draft.set(f"{gain}_percent", {"normal": drawn, "per": "placement"})
 
 
-def _repeat_noise(readings: Floats, means: Floats, counts: np.ndarray) -> Estimate | None:
+def _repeat_noise(readings: Floats, means: Floats, counts: Ints) -> Estimate | None:
     """The scatter of repeated readings of one pose, if most are repeated."""
     if len(readings) < 2 * len(means):
         return None
@@ -122,7 +123,9 @@ def _add_magnet(draft: Draft, centres: Floats, axes: Floats) -> None:
     draft.open("the magnet's shape", "taken as a point dipole; --bench gives another")
 
 
-def put_tumble(draft: Draft, place: str, fits: list[Tumbled], is_bare: bool) -> None:
+def put_tumble(
+    draft: Draft, place: str, fits: list[Tumbled], is_bare: bool, rest: Stretch | None
+) -> None:
     for name in UNITS:
         if all(name in fit.sensor for fit in fits):
             estimate = Estimate.stacked([fit.sensor[name] for fit in fits])
@@ -136,9 +139,27 @@ def put_tumble(draft: Draft, place: str, fits: list[Tumbled], is_bare: bool) -> 
         )
     if not is_bare:
         return
-    draft.remove("ambient.field")
-    draft.found("ambient.strength", fits[0].strength, "uT")
-    draft.open("ambient.inclination", "a tumble shows only the field's strength")
+    _put_field(draft, fits[0].strength, rest)
     draft.set("rig", {"kind": "tumble", "turns": 20})
     move = {"do": "move", "speed_m_s": written(20 * 2 * np.pi / _TUMBLE_S)}
     draft.set("procedure.steps", [move, {"do": "acquire"}])
+
+
+def _put_field(draft: Draft, strength: Estimate, rest: Stretch | None) -> None:
+    """The tumble's field, pointing as the first sensor saw it at rest."""
+    draft.remove("ambient.field")
+    draft.undetermined.pop("ambient.field", None)
+    draft.found("ambient.strength", strength, "uT")
+    draft.open("ambient.inclination", "needs the sensor's attitude")
+    if rest is None:
+        return
+    sensor = only_magnetometer(Bench.from_document(draft.document))
+    assert sensor.offset is not None
+    signal = rest.values.mean(axis=0)[:3] - sensor.offset[0, 0]
+    east, north, up = field = np.linalg.solve(sensor.response().reshape(-1, 3, 3)[0], signal)
+    draft.set(
+        "ambient.inclination_deg", written(np.degrees(np.arctan2(-up, np.hypot(east, north))))
+    )
+    draft.set("ambient.declination_deg", written(np.degrees(np.arctan2(east, north))))
+    if abs(np.linalg.norm(field) / strength.value - 1) > 0.2:
+        draft.notes.append("The offset or the field at rest was not that of the tumble.")

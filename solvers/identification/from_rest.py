@@ -4,7 +4,7 @@ import numpy as np
 
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.findings import Draft, written
-from solvers.identification.mains import LOWEST_RATE, Mains, find_mains, is_visible
+from solvers.identification.mains import LOWEST_RATE, Mains, find_mains, is_visible, ruling_line
 from solvers.identification.noise import fit_noise
 from solvers.identification.sampling import find_step
 from solvers.identification.stretches import Stretch
@@ -45,7 +45,7 @@ def _per_channel(estimate: Estimate, shape: tuple[int, int]) -> Estimate:
     return estimate.reshape(*shape[shape[0] == 1 :])
 
 
-def without_rounding(white: Estimate, step: Floats) -> Estimate:
+def without_rounding(white: Estimate, step: Floats | float) -> Estimate:
     """The noise before the converter. Well under a step, the readings only bound it."""
     value, low, high = (
         np.sqrt(np.maximum(each**2 - step**2 / 12, 0))
@@ -67,6 +67,8 @@ def put_rest(
     mains = find_mains(values, rate)
     _put_mains(draft, mains, sensor, rest, rate)
     quiet, lines = (values - mains.hum, mains.lines) if mains else (values, None)
+    if line := ruling_line(quiet, rate):
+        draft.reason = f"a tone at {line:.3g} Hz rules the stretch at rest; switch its source off"
     fits = [fit_noise(channel, rate, lines) for channel in quiet.T]
     draft.remove(f"{place}.noise_density")
     white = without_rounding(Estimate.stacked([fit.white for fit in fits]), steps)

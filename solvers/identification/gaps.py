@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -99,7 +100,7 @@ def at_poses(bench: Bench, centres: Floats, axes: Floats) -> Bench:
     """The bench with its target put through these poses, once in each unit."""
     target = f"sources.{bench.document['task']['target']}"
     unwanted = [f"{target}.{key}" for key in ("rotation", "keep_inside", "present")]
-    changes = {
+    changes: dict[str, Any] = {
         **{key: OFF for key in unwanted if holds(bench.document, key)},
         "levels": {
             "runs_per_placement": 1,
@@ -115,7 +116,7 @@ def at_poses(bench: Bench, centres: Floats, axes: Floats) -> Bench:
 def left_alone(bench: Bench, rest: Stretch) -> Bench:
     """The bench with no motion and no target, recording for as long and as fast as `rest`."""
     target = getattr(bench.task, "target", None)
-    changes = {
+    changes: dict[str, Any] = {
         **{key: OFF for key in ("rig", "task", "procedure") if key in bench.document},
         **({f"sources.{target}": OFF} if target else {}),
         **{f"sensors.{name}": OFF for name in bench.sensors if name not in bench.magnetometers},

@@ -10,8 +10,8 @@ from solvers.identification.evidence import Log, bare_bench, only_magnetometer, 
 from solvers.identification.findings import Draft, Identification
 from solvers.identification.from_motion import UNITS, put_poses, put_tumble
 from solvers.identification.from_rest import put_level, put_rest, put_sampling
-from solvers.identification.stretches import FEWEST_CONVERSIONS, at_rest
-from solvers.identification.tumble import fit_tumbled_array
+from solvers.identification.stretches import FEWEST_CONVERSIONS, Stretch
+from solvers.identification.tumble import Tumbled, fit_tumbled_array
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
 from twin.errors import InputError
@@ -79,13 +79,23 @@ def _fitted(
             raise InputError("known poses need the sensors' positions; give --sensors or --bench")
         put_poses(draft, base, sensor, logs, moment)
     others = [log for log in logs if not log.poses]
-    has_rest = _use_rest(draft, base, sensor, others, sets_level=is_bare and not has_poses)
-    why_not = "" if has_poses else _use_tumble(draft, place, sensor, others, is_bare, field)
+    rest = _use_rest(draft, base, sensor, others, sets_level=is_bare and not has_poses)
+    tumble = "" if has_poses else _find_tumble(others, sensor, field)
+    if not isinstance(tumble, str):
+        log, fits = tumble
+        if log.stretch and not rest:
+            put_sampling(draft, place, log.stretch, log.stretch, (len(sensor), 3))
+        put_tumble(draft, place, fits, is_bare, rest)
+        draft.notes.append(f"Tumbled: {log.source}.")
+        if field is None:
+            draft.open("the mean gain", "taken as 1; --field-ut gives it")
     if not draft.findings:
-        _ = logs[0].readings.time
+        needs = f"{FEWEST_CONVERSIONS} conversions that show some noise"
+        if not any(log.readings.has_time for log in logs):
+            needs = "times; see --rate-hz and --time-unit"
         raise InputError(
-            f"no known poses (true_x_mm...), no stretch at rest of {FEWEST_CONVERSIONS} "
-            f"conversions that shows any noise, and no tumble: {why_not}"
+            f"no known poses (true_x_mm...), no stretch at rest (that needs {needs}), "
+            f"and no tumble ({tumble})"
         )
     if is_bare and not has_poses:
         draft.set("task", {"kind": "estimate-field", "component": "total"})
@@ -94,19 +104,19 @@ def _fitted(
     for name in UNITS:
         needs = "known poses" if name in ("position_error", "mounting") else "a full tumble"
         draft.open(f"{place}.{name}", f"needs {needs}")
-    for key in () if has_rest else (*(f"{place}.{name}" for name in _FROM_REST), "ambient.mains"):
+    for key in () if rest else (*(f"{place}.{name}" for name in _FROM_REST), "ambient.mains"):
         draft.open(key, "needs a recording at rest, with times")
     return draft
 
 
 def _use_rest(
     draft: Draft, base: Bench, sensor: Magnetometer, logs: list[Log], sets_level: bool
-) -> bool:
+) -> Stretch | None:
     """Put in the findings of the longest stretch at rest, if there is one."""
-    rests = [(log, log.stretch, at_rest(log.stretch)) for log in logs if log.stretch]
+    rests = [(log, log.stretch, log.stretch.rest) for log in logs if log.stretch]
     found = [(log, whole, rest) for log, whole, rest in rests if rest]
     if not found:
-        return False
+        return None
     log, whole, rest = max(found, key=lambda each: each[2].duration)
     if sensor.average or sensor.baseline is not None:
         raise InputError(
@@ -120,35 +130,23 @@ def _use_rest(
     put_rest(draft, base, sensor, whole, rest)
     if sets_level:
         put_level(draft, f"sensors.{base.main_sensor}", sensor, rest)
-    return True
+    return rest
 
 
-def _use_tumble(
-    draft: Draft,
-    place: str,
-    sensor: Magnetometer,
-    logs: list[Log],
-    is_bare: bool,
-    field: float | None,
-) -> str:
-    """Put in the findings of the first tumble, or say why there is none."""
+def _find_tumble(
+    logs: list[Log], sensor: Magnetometer, field: float | None
+) -> tuple[Log, list[Tumbled]] | str:
+    """The first log that is a tumble, with each sensor's fit; or why there is none."""
     reason = "that needs x, y and z of every sensor"
     for log in logs:
-        if log.field.shape[1:] != (len(sensor), 3) or sensor.baseline is not None:
+        is_whole = log.field.shape[1:] == (len(sensor), 3) and sensor.baseline is None
+        if not is_whole or (log.stretch and not log.stretch.moves):
             continue
         rows = log.field[log.chosen]
         if log.stretch and log.stretch.updates:
             rows = log.stretch.conversions(log.stretch.updates)[0].reshape(-1, len(sensor), 3)
         fits = fit_tumbled_array(rows, field)
-        if isinstance(fits, str):
-            reason = fits
-            continue
-        if log.stretch and f"{place}.rate" not in draft.findings:
-            put_sampling(draft, place, log.stretch, log.stretch, (len(sensor), 3))
-        put_tumble(draft, place, fits, is_bare)
-        draft.notes.append(f"Tumbled: {log.source}.")
-        draft.undetermined.pop("ambient.field", None)
-        if field is None:
-            draft.open("the mean gain", "taken as 1; --field-ut gives it")
-        return ""
+        if not isinstance(fits, str):
+            return log, fits
+        reason = fits
     return reason

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 from scipy.optimize import minimize_scalar
+from scipy.special import gammainccinv
 
 from solvers.identification.estimate import Estimate, margin_factor
-from twin.arrays import Floats
+from twin.arrays import Bools, Floats
 
 _NOMINAL = (50.0, 60.0)
 _TOLERANCE = 0.01  # Of the mains' frequency and the sensor's clock together.
@@ -33,10 +35,11 @@ def alias(frequency: Floats | float, rate: float) -> Floats:
     return np.asarray(abs((frequency + rate / 2) % rate - rate / 2))
 
 
-def is_visible(frequency: Floats | float, rate: float, duration: float) -> np.ndarray:
+def is_visible(frequency: Floats | float, rate: float, duration: float) -> Bools:
     """At 0 and at half the rate, a line's amplitude cannot be told from its phase."""
     margin = 1 / min(duration, _COHERENT_S)
-    return (alias(frequency, rate) > 2 * margin) & (alias(frequency, rate) < rate / 2 - margin)
+    line = alias(frequency, rate)
+    return (line > max(2 * margin, 12 / duration)) & (line < rate / 2 - margin)
 
 
 def find_mains(values: Floats, rate: float) -> Mains | None:
@@ -51,18 +54,19 @@ def find_mains(values: Floats, rate: float) -> Mains | None:
         if order == 1 or (is_visible(order * frequency, rate, duration) and apart.min() > 0.5):
             orders.append(order)
     phasors, hums = _phasors(values, rate, np.array(orders) * frequency)
-    rest = values - hums.sum(axis=0)
+    spectrum = _periodogram(values - hums.sum(axis=0), rate)
     lines = alias(np.array(orders) * frequency, rate)
-    errors = np.sqrt(np.array([_floor(rest, rate, line) for line in lines]) * 2 / len(values))
+    floors = np.array([_floors(*spectrum, line).mean(axis=0) for line in lines])
+    errors = np.sqrt(2 * floors / len(values))
     amplitudes = [_amplitude(*pair) for pair in zip(phasors, errors, strict=True)]
     size, direction = np.linalg.norm(amplitudes[0]), _unit(amplitudes[0])
     shares, margins = np.zeros(_ORDERS - 1), np.full(_ORDERS - 1, np.inf)
     for order, phasor, error in zip(orders[1:], phasors[1:], errors[1:], strict=True):
-        along = np.linalg.norm(error * direction, keepdims=True)
+        along = np.array([np.linalg.norm(error * direction)])
         shares[order - 2] = _amplitude(phasor @ direction[:, None], along)[0] / size
         margins[order - 2] = margin_factor(40) * along[0] / size
     shown = shares > 2 * margins
-    found = [0, *(orders.index(order) for order in np.flatnonzero(shown) + 2)]
+    found = [0, *(orders.index(int(order)) for order in np.flatnonzero(shown) + 2)]
     # The Cramér-Rao bound of a tone's frequency.
     spread = np.sqrt(3) / (np.pi * duration * np.linalg.norm(amplitudes[0] / errors[0]))
     return Mains(
@@ -72,6 +76,15 @@ def find_mains(values: Floats, rate: float) -> Mains | None:
         lines[found],
         hums[found].sum(axis=0),
     )
+
+
+def ruling_line(values: Floats, rate: float) -> float | None:
+    """The frequency of a tone that holds most of the variance, if there is one."""
+    frequency, power = _periodogram(values, rate)
+    pooled = power.sum(axis=1)
+    peak = int(pooled.argmax())
+    rules = peak > 5 and pooled[peak - 2 : peak + 3].sum() > pooled.sum() / 2
+    return float(frequency[peak]) if rules else None
 
 
 def _unit(vector: Floats) -> Floats:
@@ -85,19 +98,18 @@ def _periodogram(values: Floats, rate: float) -> tuple[Floats, Floats]:
     return fft.rfftfreq(len(values), 1 / rate), power / (window**2).sum()
 
 
-def _floor(values: Floats, rate: float, line: float) -> Floats:
-    """Each channel's noise power around a line."""
-    frequency, power = _periodogram(values, rate)
-    distance = abs(frequency - line)
-    around = np.argsort(np.where(distance < 1 / _COHERENT_S, np.inf, distance))
-    return np.asarray(np.median(power[around[: max(len(values) // 20, 24)]], axis=0) / np.log(2))
+def _floors(frequency: Floats, power: Floats, line: float) -> Floats:
+    """Each channel's noise power just below a line and just above it, as (side, channel)."""
+    centre, gap = np.searchsorted(frequency, [line, 1 / _COHERENT_S])
+    gap, width = min(max(gap, 2), centre // 4), max(min(len(power) // 20, centre // 3), 12)
+    below, above = power[max(centre - gap - width, 1) : centre - gap], power[centre + gap :][:width]
+    sides = [side for side in (below, above) if len(side) >= min(len(below), 6)]
+    return np.array([np.median(side, axis=0) / np.log(2) for side in sides])
 
 
 def _find_frequency(values: Floats, rate: float) -> float | None:
-    from scipy.special import gammainccinv
-
     duration = len(values) / rate
-    _, power = _periodogram(values, rate)
+    frequency, power = _periodogram(values, rate)
     best, excess = None, 1.0
     for nominal in _NOMINAL:
         reach = int(_TOLERANCE * nominal * duration) + 1
@@ -106,24 +118,28 @@ def _find_frequency(values: Floats, rate: float) -> float | None:
         trials = trials[is_visible(trials, rate, duration)]
         if not len(trials):
             continue
-        floor = _floor(values, rate, float(np.median(alias(trials, rate))))
-        scores = (power[np.rint(alias(trials, rate) * duration).astype(int)] / floor).sum(axis=1)
+        lines = power[np.rint(alias(trials, rate) * duration).astype(int)]
+        peak = (lines / lines.mean(axis=0)).sum(axis=1).argmax()
+        # The higher side counts, or the slope of 1/f noise would pass for a line.
+        floor = _floors(frequency, power, float(alias(trials[peak], rate))).max(axis=0)
         # The floor is itself noisy, hence the factor.
         threshold = 1.5 * gammainccinv(values.shape[1], 1e-3 / len(trials))
-        if scores.max() > 1.01 * excess * threshold:
-            best, excess, weights = trials[scores.argmax()], scores.max() / threshold, 1 / floor
+        if (score := (lines[peak] / floor).sum() / threshold) > 1.01 * excess:
+            best, excess, weights = trials[peak], score, 1 / floor
     if best is None:
         return None
     time, centred = np.arange(len(values)) / rate, values - values.mean(axis=0)
-    peak = minimize_scalar(
+    sharpest = minimize_scalar(
         lambda shift: -weights @ abs(np.exp(2j * np.pi * (best + shift) * time) @ centred) ** 2,
         bounds=(-0.8 / duration, 0.8 / duration),
         options={"xatol": 1e-5 / duration},
     )
-    return float(best + peak.x)
+    return float(best + sharpest.x)
 
 
-def _phasors(values: Floats, rate: float, frequencies: Floats) -> tuple[np.ndarray, Floats]:
+def _phasors(
+    values: Floats, rate: float, frequencies: Floats
+) -> tuple[NDArray[np.complex128], Floats]:
     """Complex amplitudes (line, stretch, channel), and each line's waveform."""
     stretches = max(int(len(values) / rate / _COHERENT_S), 1)
     phasors = np.empty((len(frequencies), stretches, values.shape[1]), dtype=complex)
@@ -137,7 +153,7 @@ def _phasors(values: Floats, rate: float, frequencies: Floats) -> tuple[np.ndarr
     return phasors, hums
 
 
-def _amplitude(phasors: np.ndarray, error: Floats) -> Floats:
+def _amplitude(phasors: NDArray[np.complex128], error: Floats) -> Floats:
     """The real vector that phasors (stretch, channel) share, less what noise adds to them."""
     whitened = phasors / error
     products = (whitened.conj().T @ whitened).real / len(phasors)

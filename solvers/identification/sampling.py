@@ -29,7 +29,7 @@ def on_grid(time: Floats, values: Floats, rate: float, delay: float = 0.5) -> Fl
     """The latest row at each of the instants (k + delay) / rate after the first."""
     count = int((time[-1] - time[0]) * rate + 1.5 - delay)
     instants = time[0] + (np.arange(count) + delay) / rate
-    return values[np.searchsorted(time, instants, side="right") - 1]
+    return np.take(values, np.searchsorted(time, instants, side="right") - 1, axis=0)
 
 
 def evenly(time: Floats, values: Floats) -> Floats:
@@ -73,8 +73,10 @@ def find_updates(time: Floats, values: Floats) -> Updates | None:
     power[(frequency < changed.sum() * resolution * 0.98) | (frequency > rows - resolution)] = 0
     if power.max() < np.log(len(changed)) + 12:
         return None
-    # Harmonics can be as strong as the fundamental.
-    first = frequency[np.argmax(power > 0.6 * power.max())]
+    # Harmonics can be as strong as the fundamental. Where repeats are the rarer event, they are
+    # harmonics of the repeats' rate, and so count down from the rows'.
+    strong = frequency[power > 0.6 * power.max()]
+    first = strong[0] if strong[0] < 0.55 * rows else strong[-1]
     near = abs(frequency - first) <= max(resolution, 0.005 * first)
     peak = frequency[np.argmax(np.where(near, power, 0))]
     rate = _sharpened(time, changed, peak, resolution / 2)
@@ -111,7 +113,7 @@ def find_step(values: Floats) -> Estimate:
         ranks = np.quantile(jumps, np.linspace(0, 0.7, 50), method="nearest")
         for guess in np.unique([*ranks, gaps.min()])[::-1]:
             # Finer than this is the rounding of floats.
-            if guess > 1e-6 * abs(values).max() and (step := _fitted_step(jumps, guess)):
+            if guess > 1e-10 * abs(values).max() and (step := _fitted_step(jumps, guess)):
                 return step
     return Estimate(*np.array([0, 0, np.median(gaps) if len(gaps) else np.inf]))
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammainccinv
 
 from solvers.from_files.calibrate import during
 from solvers.identification.sampling import Updates, evenly, find_updates, row_rate
@@ -35,6 +36,17 @@ class Stretch:
     def updates(self) -> Updates | None:
         # Several sensors need not convert together, so the first speaks for them.
         return find_updates(self.time, self.values[:, :3])
+
+    @cached_property
+    def rest(self) -> "Stretch | None":
+        return at_rest(self)
+
+    @property
+    def moves(self) -> bool:
+        """Whether the readings ever stray far beyond their range at rest."""
+        if self.rest is None:
+            return True
+        return bool(np.ptp(self.values, axis=0).max() > 5 * np.ptp(self.rest.values, axis=0).max())
 
     def part(self, rows: slice | NDArray[np.bool_]) -> "Stretch":
         return replace(self, time=self.time[rows], values=self.values[rows])
@@ -88,15 +100,23 @@ def at_rest(whole: Stretch) -> Stretch | None:
     limit = max(_LOUDER * floor * (1 + 2 / whole.values.shape[1]), 1e-8 * field)
     quiet = variance <= limit
     joined = quiet[1:] & quiet[:-1] & (moves <= 2 * limit)
+    if joined.any():  # A nudge shows in the means long before it does in the scatter.
+        half = min(whole.values.shape[1], 3) / 2
+        rare = np.median(moves[joined]) * gammainccinv(half, 1e-6) / gammainccinv(half, 0.5)
+        joined &= moves <= max(rare, 1e-10 * field)
     edges = np.flatnonzero(np.diff(np.r_[False, joined, False])).reshape(-1, 2)
     first, last = max(edges, key=lambda edge: edge[1] - edge[0], default=(0, 0))
-    # A motion starts gently, so the window beside it goes too.
-    first, last = first + (first > 0), last - (last < count - 1)
+    # A motion starts and ends gently, so the windows beside it go too.
+    margin = 1 + (last - first) // 20
+    first, last = first + margin * (first > 0), last - margin * (last < count - 1)
+    if last <= first:
+        return None
     rest = whole.part(slice(first * size, None if last == count - 1 else (last + 1) * size))
     if len(rest.time) * rate / whole.rate < FEWEST_CONVERSIONS:
         return None
     jitter = np.square(np.diff(rest.conversions(whole.updates)[0], axis=0)).mean() / 2
     wander = means[first : last + 1].var(axis=0).mean()
-    is_noise = floor < 4 * jitter or floor < 1e-6 * field
-    is_hum = wander < floor / 25 and size / whole.rate < 2
-    return rest if (is_noise or is_hum) and floor > 0 else None
+    scatter = variance[first : last + 1].mean()
+    is_noise = scatter < 3 * jitter or scatter < 1e-6 * field
+    is_hum = wander < scatter / 25 and size / whole.rate < 2
+    return rest if (is_noise or is_hum) and scatter > 0 else None

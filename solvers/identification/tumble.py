@@ -9,6 +9,7 @@ from solvers.fits.core import fit_model
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.response import propagated, split_response
 from twin.arrays import Floats
+from twin.errors import InputError
 
 _FOLDS = 16
 _MOST_ROWS = 20_000
@@ -31,7 +32,7 @@ class Tumbled:
 
 
 def fit_tumbled_array(readings: Floats, field: float | None = None) -> list[Tumbled] | str:
-    """`fit_tumbled` for (row, sensor, 3). All saw one field, so the first sets the others' scale."""
+    """`fit_tumbled` for (row, sensor, 3). All saw one field, so the first sets the scale."""
     fits = []
     for sensor in readings.swapaxes(0, 1):
         fit = fit_tumbled(sensor, field)
@@ -44,7 +45,10 @@ def fit_tumbled_array(readings: Floats, field: float | None = None) -> list[Tumb
 
 def fit_tumbled(readings: Floats, field: float | None = None) -> Tumbled | str:
     """Fit (row, 3) readings in T, or say why not. Unless `field` is known, the gains average 0."""
-    start = fit_tumble(readings)
+    try:
+        start = fit_tumble(readings)
+    except InputError as error:
+        return str(error)
     if not start.ok:
         return start.reason
     points = (readings[start.used] - start.offset) / start.radius

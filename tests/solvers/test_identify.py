@@ -172,8 +172,9 @@ def test_shuffled_poses_are_not_trusted(data, tmp_path):
     columns = {f"{name}_B_T": track.field[:, i] for i, name in enumerate(track.sensors)}
     poses = {"true_position_m": track.reference_position[::-1], "true_axis": track.reference_axis}
     write_table(tmp_path / "wrong.csv", columns | poses)
-    with pytest.raises(twin.InputError, match="does not follow the known poses"):
-        solvers.identify(tmp_path / "wrong.csv", bench="magnet-array")
+    found = solvers.identify(tmp_path / "wrong.csv", bench="magnet-array")
+    assert "does not follow the known poses" in found.reason
+    assert "NOT TO BE TRUSTED" in found.to_toml()
 
 
 def test_real_held_log(data):
@@ -188,7 +189,8 @@ def test_real_rest_and_tumble_in_one_log(data):
     found = solvers.identify(data / "tumble/qmc5883l.csv", table=TableOptions(unit="8.33 nT"))
     offset = solvers.calibrate_tumble(data / "tumble/qmc5883l.csv").offset * 8.33e-9
     assert_allclose(found.findings["sensors.array.offset"].value[0], offset, atol=0.5e-6)
-    assert found.notes[0].startswith("At rest: 0")
+    assert 55 < float(found.notes[0].split()[4]) < 64  # The end of the rest.
+    assert_allclose(found.findings["sensors.array.noise"].value, 21.5 * 8.33e-9, rtol=0.1)
 
 
 def test_log_with_nothing_to_identify_is_refused(tmp_path):
@@ -196,6 +198,11 @@ def test_log_with_nothing_to_identify_is_refused(tmp_path):
     write_table(tmp_path / "walk.csv", {"t_s": np.arange(2000) / 50, "B_uT": walk})
     with pytest.raises(twin.InputError, match=r"walk.csv: no known poses.*no stretch at rest"):
         solvers.identify(tmp_path / "walk.csv")
+
+
+def test_driven_coil_is_not_taken_for_noise():
+    found = solvers.identify(twin.simulate("coil-map", 1))
+    assert "a tone at" in found.reason
 
 
 def test_spectra_agree_with_other_libraries():

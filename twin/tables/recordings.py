@@ -130,7 +130,7 @@ def to_recording(readings: Readings, bench: "Bench | None" = None) -> xr.Dataset
 def _field(readings: Readings, bench: "Bench | None") -> tuple[list[Channel], Floats]:
     """The channels, and (row, channel) in T."""
     components = [TOTAL] if readings.is_total else list(AXES)
-    has = ~np.isnan(readings.values).all(axis=0)
+    has = np.asarray(~np.isnan(readings.values).all(axis=0))
     if bench is None:
         axes = np.zeros((1, 3)) if readings.is_total else np.eye(3)
         channels = [
@@ -173,7 +173,7 @@ def _where_changed(values: NDArray[Any]) -> Ints:
     """A row with a gap stays in the run before it."""
     known = np.flatnonzero((values == values).all(axis=1))
     changed = (values[known[1:]] != values[known[:-1]]).any(axis=1)
-    return np.r_[0, known[1:][changed]]
+    return np.append(0, known[1:][changed])
 
 
 def _indices(table: Table, runs: _Runs) -> dict[Level, Ints]:
@@ -181,7 +181,7 @@ def _indices(table: Table, runs: _Runs) -> dict[Level, Ints]:
     role = table.find(["role"])
     roles = np.array(role.labels())[runs.starts] if role else np.full(len(runs.starts), "")
     calibrates = np.char.startswith(np.char.lower(roles), "cal")
-    run = np.where(calibrates, -np.cumsum(calibrates), np.cumsum(~calibrates) - 1)
+    run = np.where(calibrates, -np.cumsum(calibrates, dtype=np.int64), np.cumsum(~calibrates) - 1)
     indices: dict[Level, Ints] = {"unit": 0 * run, "setup": 0 * run, "placement": run, "run": run}
     for level in indices:
         column = table.find([level])
@@ -203,7 +203,7 @@ def _references(readings: Readings, runs: _Runs, bench: "Bench | None") -> Itera
             values = table.si(column, dimension)
             if not dimension and (bad := np.flatnonzero(values % 1 != 0)).size:
                 raise InputError(f"{table.place(bad[0])}: {column.heading!r} is no whole number")
-            found[name] = values if dimension else values.astype(np.int64)  # type: ignore[assignment]
+            found[name] = values if dimension else values.astype(np.int64)
     for name, known in found.items():
         if known is None:
             continue
