@@ -24,6 +24,11 @@ _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in 
 _TIME = r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([AaPp][Mm])?"
 _DATE = r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{4}|\d{1,2})"
 _CLOCK = re.compile(rf"(?:{_DATE},?[T ]*)?(?:{_TIME} ?(Z|UTC|[-+]\d\d:?\d\d)?)?")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_WORDED_DATE = re.compile(
+    rf"^(?:[a-z]+,? )?(?:(\d\d?)[-. ]+)?({'|'.join(_MONTHS)})[a-z]*[-. ]+(?:(\d\d?),? )?(\d{{4}})",
+    re.IGNORECASE,
+)
 _DAY = 86400.0
 
 
@@ -42,7 +47,15 @@ def is_missing(cell: str) -> bool:
 
 
 def is_clock(cell: str) -> bool:
-    return bool(cell.strip() and _CLOCK.fullmatch(cell.strip())) and not is_number(cell)
+    return _clock(cell) is not None and not is_number(cell)
+
+
+def _clock(cell: str) -> re.Match[str] | None:
+    def in_digits(date: re.Match[str]) -> str:
+        return f"{date[4]}-{_MONTHS.index(date[2].lower()) + 1}-{date[1] or date[3]}"
+
+    text = _WORDED_DATE.sub(in_digits, cell.strip())
+    return _CLOCK.fullmatch(text) if text else None
 
 
 def is_value(cell: str) -> bool:
@@ -130,7 +143,7 @@ def to_seconds(cells: Cells) -> Floats:
             pc.cast(cells[:100], stamp)
             micros = to_array(pc.cast(pc.cast(cells, stamp), pa.int64()))
             return np.asarray((micros - micros[0] + micros[0] % int(_DAY * 1e6)) / 1e6)
-    matches = [_CLOCK.fullmatch(cell.strip()) if cell.strip() else None for cell in cells.tolist()]
+    matches = list(map(_clock, cells.tolist()))
     seconds = np.array([_time_of_day(match) if match else np.nan for match in matches])
     dates = [match.group(1, 2, 3) if match and match[1] else None for match in matches]
     if any(dates):

@@ -45,7 +45,8 @@ def find_channels(table: Table) -> list[Channel]:
     totals = [channel for column in columns if (channel := _total_channel(column))]
     if totals and best < 2:
         channels = totals
-    channels = channels or _unnamed_channels(table)
+    if not channels or (not table.named and len(channels) < 3 and not totals):
+        channels = _unnamed_channels(table)
     seen: dict[tuple[str, str], Column] = {}
     for sensor, axis, column in channels:
         if (twin := seen.setdefault((key(sensor), axis), column)) is not column:
@@ -129,4 +130,4 @@ def _counts_up(column: Column) -> bool:
 
 def natural_order(name: str) -> list[tuple[int, str]]:
     """Sorts s2 before s10."""
-    return [(int(word), "") if word.isdigit() else (-1, word) for word in words(name)]
+    return [(int(word), "") if word.isdecimal() else (-1, word) for word in words(name)]

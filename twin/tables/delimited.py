@@ -51,8 +51,8 @@ def parse(text: str, source: str, options: TableOptions, separator: str | None =
         body.skipped.append(Skipped(text.count("\n") + 1, "cut off"))
     columns = _convert(body, layout, source, options)
     keep = _data_rows(body, columns, layout, source)
-    skipped, named = tuple(sorted(body.skipped)), layout.headings is not None
-    table = Table(source, tuple(columns), body.lines, skipped, layout.notes, named)
+    skipped = tuple(sorted(body.skipped))
+    table = Table(source, tuple(columns), body.lines, skipped, layout.notes, layout.is_named)
     return table if keep.all() else table.rows(keep)
 
 
@@ -289,8 +289,8 @@ def _data_rows(
         if any(map(is_value, row)) and not is_comment(row[0]) and not _SUMMARY.fullmatch(row[0]):
             continue
         keep[index] = False
-        _refuse_new_header(row, layout, f"{source}, line {body.lines[index]}")
         if any(row) and not row[0].startswith("```"):
+            _refuse_new_header(row, layout, f"{source}, line {body.lines[index]}")
             body.skipped.append(Skipped(int(body.lines[index]), _reason(row)))
     return keep
 

@@ -41,6 +41,7 @@ class Unit(NamedTuple):
 
 def _known_units() -> dict[str, Unit]:
     units = {word: Unit(COUNTS, "field", 1.0) for word in (COUNTS, "count", "lsb", "adc", "cts")}
+    units["day"] = units["days"] = Unit("day", "time", 86400.0)  # As spreadsheets count dates.
     for dimension in _DIMENSIONS:
         for symbol, scale in UNITS[dimension].items():
             for spelling in (symbol.lower(), *_SPELLINGS.get(symbol, "").split()):

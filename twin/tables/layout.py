@@ -27,6 +27,14 @@ class Layout:
     numeric: list[bool]
     notes: dict[str, str]
 
+    @property
+    def is_named(self) -> bool:
+        """Between spaces, a title may happen to have a word for each column."""
+        if self.headings is None or self.separator != SPACE:
+            return self.headings is not None
+        terse = [h for h in self.headings if re.search(r"(?i)[_(\[]|^.?[txyz]$|^mag", h)]
+        return any(self.units) or 2 * len(terse) > len(self.headings)
+
 
 def split(line: str, separator: str) -> Row:
     if separator == SPACE:
@@ -59,7 +67,9 @@ def find_layout(lines: list[str], separator: str | None = None) -> Layout | None
     rows = [split(line, separator) for line in lines]
     width, data = _data_rows(rows)
     numeric = [_is_numeric([row[i] for row in data]) for i in range(width)]
-    first = next((i for i, row in enumerate(rows) if _is_clean(row, numeric)), None)
+    # Where sensors of several rates share a log, no row may fill half of the columns.
+    fill = min(sum(numeric) // 2 + 1, max((sum(map(is_value, row)) for row in data), default=1))
+    first = next((i for i, row in enumerate(rows) if _is_clean(row, numeric, fill)), None)
     if first is None:
         return None
     above = [_heading_cells(line, separator, numeric) for line in lines[:first]]
@@ -110,9 +120,9 @@ def _value_cells(row: Row, numeric: list[bool]) -> Row:
     return [cell for cell, wanted in zip(row, numeric, strict=False) if wanted and cell]
 
 
-def _is_clean(row: Row, numeric: list[bool]) -> bool:
+def _is_clean(row: Row, numeric: list[bool], fill: int) -> bool:
     values = _value_cells(row, numeric)
-    fits = len(trimmed(row)) <= len(numeric) and 2 * len(values) > sum(numeric)
+    fits = len(trimmed(row)) <= len(numeric) and len(values) >= fill
     return fits and not is_comment(row[0]) and all(map(is_value, values))
 
 

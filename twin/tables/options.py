@@ -16,7 +16,7 @@ class TableOptions:
     length_unit
         Unit of position columns that name none: m, cm, mm...
     time_unit
-        Unit of a time column that names none: s, ms, us or ns.
+        Unit of a time column that names none: s, ms, us, ns, min, h or day.
     rate_hz
         Rows per second, for a table with no time column.
     columns

@@ -38,6 +38,10 @@ def row_times(table: Table) -> Floats:
     )
 
 
+def has_time_column(table: Table) -> bool:
+    return _time_column(table) is not None
+
+
 def _time_column(table: Table) -> Column | None:
     numeric = [c for c in table.columns if not c.clock and c.text is None]
     for name in _NAMES:

@@ -144,6 +144,22 @@ def test_open_columns_are_refused(read, text, message):
         read(text)
 
 
+def test_title_with_a_word_for_each_column_is_no_header(read):
+    assert read("My tumble log\n4 5 6\n1 2 3\n").values.tolist() == [[[4, 5, 6]], [[1, 2, 3]]]
+
+
+def test_log_of_sensors_that_take_turns(read):
+    text = "t_s,ax,ay,az,gx,gy,gz,mx,my,mz\n0,1,1,1,,,,,,\n1,,,,2,2,2,,,\n2,,,,,,,4,5,6\n"
+    with pytest.warns(TableWarning, match="line 2"):
+        readings = read(text)
+    assert readings.values[readings.valid].tolist() == [[[4, 5, 6]]]
+
+
+def test_phyphox_magnitude_is_not_a_second_sensor(read):
+    names = ["Time (s)", *(f"Magnetic Field {a} (µT)" for a in "xyz"), "Absolute field (µT)"]
+    assert read(",".join(names) + "\n0,3,4,0,5\n").values.tolist() == [[[3, 4, 0]]]
+
+
 def test_columns_option_names_all_or_some(read):
     readings = read("5 9 3 2 1\n15 9 3 2 1\n", columns="t_ms,-,Bz_nT,By_nT,Bx_nT")
     assert_allclose(readings.field[0, 0], [1e-9, 2e-9, 3e-9])
@@ -172,6 +188,8 @@ def test_faulty_sensor_table_is_refused(read, text, message):
         ("2024-03-31T01:59:59.5+01:00", "2024-03-31T03:00:01+02:00"),
         ("01.02.2024 23:59:59.5", "02.02.2024 00:00:01"),
         ("2/1/2024 11:59:59.5 PM", "2/2/2024 12:00:01 AM"),
+        ("05-Mar-2024 23:59:59.5", "06-Mar-2024 00:00:01"),
+        ('"February 29, 2024 23:59:59.5"', '"March 1, 2024 00:00:01"'),
         ("23:59:59.500", "00:00:01.000"),
         ("1760565906000", "1760565907500"),
         ("1760565906000000000", "1760565907500000000"),

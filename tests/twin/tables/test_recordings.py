@@ -71,6 +71,14 @@ def test_export_command_writes_each_format(cli, tmp_path):
     assert cli("export", "runs.nc", "--out", "runs.mat").status == 2
 
 
+def test_export_does_not_drop_a_time_whose_unit_is_open(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("time,Bx_uT,By_uT,Bz_uT\n45356.5,1,2,3\n45356.75,1,2,3\n")
+    assert "--time-unit" in cli("export", "log.csv", "--out", "out.npz").err
+    assert cli("export", "log.csv", "--out", "out.npz", "--time-unit", "day").status == 0
+    with np.load("out.npz") as arrays:
+        assert_allclose(arrays["time"], [[0, 21600]])
+
+
 def test_sensor_named_as_a_formula_is_exported_as_text(cli, tmp_path):
     (tmp_path / "log.csv").write_text("t_s,=evil Bx_uT,=evil By_uT,=evil Bz_uT\n0,1,2,3\n1,1,2,3\n")
     assert cli("export", "log.csv", "--out", "out.csv").status == 0
