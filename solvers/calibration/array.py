@@ -12,6 +12,7 @@ from solvers.fits.core import ModelFit, fit_model
 from solvers.fits.layout import Layout
 from solvers.fits.models import dipole_readings
 from twin.arrays import Floats
+from twin.display import fit_html
 from twin.errors import InputError
 from twin.files import PathLike, read_text, writing
 
@@ -92,6 +93,14 @@ class ArrayFit:
     @property
     def ok(self) -> bool:
         return not self.reason
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "misfit": self.misfit,
+            "standard error (m)": self.position_error,
+            "reason": self.reason,
+        }
+        return fit_html("Array fit", self.ok, columns)
 
 
 def fit_array(

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from solvers.fits.core import cramer_rao, fit_model
 from twin.arrays import Bools, Floats
+from twin.display import fit_html
 from twin.errors import InputError
 
 MODELS = {"sphere": 4, "axes": 6, "ellipsoid": 9}
@@ -48,6 +49,15 @@ class TumbleFit:
 
     def correct(self, raw: ArrayLike) -> Floats:
         return np.asarray((np.asarray(raw, dtype=np.float64) - self.offset) @ self.matrix.T)
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "offset": self.offset,
+            "matrix": self.matrix,
+            "scatter": self.scatter,
+            "reason": self.reason,
+        }
+        return fit_html("Tumble fit", self.ok, columns)
 
 
 def fit_tumble(readings: ArrayLike) -> TumbleFit:

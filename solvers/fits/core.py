@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from solvers.fits.descent import Model, Objective, descend, inverse_normal
 from solvers.fits.starts import best_starts, spread
 from twin.arrays import Bools, Floats, Ints
+from twin.display import fit_html
 from twin.errors import InputError
 
 Pair = tuple[ArrayLike, ArrayLike]
@@ -54,6 +55,14 @@ class ModelFit:
 
         reach = self.error * np.asarray(stdtrit(self.freedom, (1 + level) / 2))[..., None]
         return np.stack([self.parameters - reach, self.parameters + reach], axis=-1)
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "parameters": self.parameters,
+            "standard errors": self.error,
+            "noise": self.noise,
+        }
+        return fit_html("Model fit", self.ok, columns)
 
 
 def fit_model(

@@ -12,6 +12,7 @@ from solvers.fits.layout import Layout
 from solvers.fits.verdict import EXACT, REASONS, Finding, Verdict, judged, loose
 from solvers.fits.weighting import within_noise
 from twin.arrays import Bools, Floats, Ints
+from twin.display import fit_html
 from twin.errors import InputError
 from twin.kernels.threads import shared
 
@@ -49,6 +50,16 @@ class DipoleFit:
     def position_error(self) -> Floats:
         """The expected RMS distance from the true position."""
         return np.asarray(np.sqrt(np.trace(self.covariance[..., :3, :3], axis1=-2, axis2=-1)))[()]
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "position (m)": self.position,
+            "standard error (m)": self.position_error,
+            "moment (A·m²)": self.moment,
+            "misfit": self.misfit,
+            "reason": self.reason,
+        }
+        return fit_html("Dipole fit", self.ok, columns)
 
 
 Fit = TypeVar("Fit", bound=DipoleFit)

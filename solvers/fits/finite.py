@@ -14,6 +14,7 @@ from solvers.fits.layout import shells
 from solvers.fits.models import each_field
 from solvers.fits.verdict import chance
 from twin.arrays import Bools, Floats
+from twin.display import fit_html
 from twin.errors import InputError, suggestion
 from twin.sources.base import Source
 
@@ -36,6 +37,14 @@ class SourceFit:
     residual: Floats
     misfit: Floats
     ok: Bools
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "position (m)": self.position,
+            "moment (A·m²)": self.moment,
+            "misfit": self.misfit,
+        }
+        return fit_html("Source fit", self.ok, columns)
 
 
 @dataclass(frozen=True)

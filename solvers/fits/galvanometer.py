@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from solvers.fits.core import fit_model
 from twin.arrays import Bools, Floats, Ints
+from twin.display import fit_html
 from twin.errors import InputError
 from twin.units import MU_0
 
@@ -36,6 +37,15 @@ class GalvanometerFit:
     outliers: Bools
     """Readings that lay so far from the rest that they were left out."""
     ok: Bools
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "field (µT)": self.field * 1e6,
+            "95% interval (µT)": self.interval * 1e6,
+            "misalignment (°)": np.degrees(self.misalignment),
+            "zero (°)": np.degrees(self.zero),
+        }
+        return fit_html("Galvanometer fit", self.ok, columns)
 
 
 def fit_galvanometer(

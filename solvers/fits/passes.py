@@ -13,6 +13,7 @@ from solvers.fits.layout import Layout
 from solvers.fits.models import dipole_readings
 from solvers.fits.verdict import REASONS, Verdict, ambiguous, chance, loose
 from twin.arrays import Bools, Floats, Ints
+from twin.display import fit_html
 from twin.errors import InputError
 
 _FEWEST_SAMPLES = 12
@@ -49,6 +50,15 @@ class PassFit:
     @property
     def position_error(self) -> float:
         return float(np.sqrt(np.trace(self.covariance[:3, :3])))
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "position (m)": self.position,
+            "standard error (m)": self.position_error,
+            "moment (A·m²)": self.moment,
+            "reason": self.reason,
+        }
+        return fit_html("Pass fit", self.ok, columns)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from solvers.fits.core import ModelFit, fit_model
 from solvers.fits.models import dipole_readings
 from solvers.fits.verdict import chance
 from twin.arrays import Floats
+from twin.display import fit_html
 from twin.errors import InputError
 
 _FEWEST_STATIONS = 10
@@ -43,6 +44,15 @@ class ProfileFit:
     def predict(self, along: ArrayLike) -> Floats:
         """The fitted total field at any places along the line."""
         return self._curve(np.asarray(along, dtype=np.float64).ravel()).reshape(np.shape(along))
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "position (m)": self.position,
+            "depth (m)": self.depth,
+            "its 95% interval (m)": self.depth_interval,
+            "reason": self.reason,
+        }
+        return fit_html("Profile fit", self.ok, columns)
 
 
 def fit_profile(along: ArrayLike, total: ArrayLike, *, length: float = 0.0) -> ProfileFit:

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.special import ndtr, stdtrit
 
 from twin.arrays import Floats, Ints
+from twin.display import html_table
 from twin.errors import InputError
 
 FALSE_ALARM_RATE = 0.01
@@ -70,6 +71,11 @@ class Scores:
     """What the intervals resample: "unit", "placement" or "run"."""
     groups: int
     """How many of those there are."""
+
+    def _repr_html_(self) -> str:
+        rows = [(name, value, self.intervals.get(name, "")) for name, value in self.scores.items()]
+        header = ["score", "value", "95% interval"]
+        return html_table(f"Scores over {self.groups:,} {self.resampled}s", header, rows)
 
 
 def score(outcomes: xr.Dataset) -> Scores:

@@ -16,6 +16,7 @@ from twin.bench.draw import Draw
 from twin.bench.levels import Levels
 from twin.bench.placed import PlacedSource
 from twin.bench.rehearsal import Rehearsal, rehearse
+from twin.display import bench_facts, html_table
 from twin.drives import Supply
 from twin.errors import InputError, suggestion
 from twin.parts import Part, PlacedError, of_kind, reading_file, within
@@ -203,3 +204,6 @@ class Bench(Part):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bench.from_document, (self.document,)
+
+    def _repr_html_(self) -> str:
+        return html_table(f"Bench {self.name}", [], bench_facts(self).items())

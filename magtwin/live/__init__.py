@@ -1,0 +1,1 @@
+"""The live view: devices, a method and the twin, on one page in the browser."""

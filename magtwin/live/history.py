@@ -1,0 +1,34 @@
+"""The last seconds of one sensor's readings, beside what the twin expected."""
+
+import threading
+from collections import deque
+
+import numpy as np
+
+from twin.arrays import Floats
+
+
+class History:
+    """Any thread may use it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._blocks: deque[tuple[Floats, Floats, Floats]] = deque()
+        self._lock = threading.Lock()
+
+    def add(self, time: Floats, read: Floats, expected: Floats | None = None) -> None:
+        if not len(time):
+            return
+        with self._lock:
+            self._blocks.append((time, read, np.nan * read if expected is None else expected))
+            while self._blocks[0][0][-1] < time[-1] - self._seconds:
+                self._blocks.popleft()
+
+    def of(self, channels: list[int]) -> tuple[Floats, Floats]:
+        """The times, and the values (sample, read or expected, channel)."""
+        with self._lock:
+            blocks = list(self._blocks)
+        if not blocks:
+            return np.empty(0), np.empty((0, 2, len(channels)))
+        values = [np.stack([it[:, channels] for it in pair], axis=1) for _, *pair in blocks]
+        return np.concatenate([block[0] for block in blocks]), np.concatenate(values)

@@ -1,0 +1,198 @@
+"""Drawing readings: traces, spectra and gaps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+
+from magtwin.scales import thinned, unit_for
+from twin.arrays import Floats
+
+_MOST_CHANNELS = 48
+_MOST_OTHERS = 3
+_FEW = 70  # Up to this many samples are marked one by one.
+_COLOURS = {"Bx": "C0", "By": "C1", "Bz": "C2"}
+
+
+@dataclass(frozen=True)
+class Series:
+    """Readings along one axis: a run's samples, or runs that have one sample each."""
+
+    readings: xr.Dataset
+
+    @cached_property
+    def along(self) -> str:
+        return "run" if "run" in self.readings.dims else "sample"
+
+    @cached_property
+    def is_timed(self) -> bool:
+        return self.along == "sample" and bool(self.readings["time"].notnull().any())
+
+    @cached_property
+    def clock(self) -> Floats:
+        if self.along == "run":
+            return self.readings["run"].values.astype(float)
+        time = self.readings["time"].values
+        return time - np.nanmin(time) if self.is_timed else np.arange(len(time), dtype=float)
+
+    @cached_property
+    def field(self) -> Floats:
+        """(sample, channel). Of a large array, only the first channels."""
+        return self.readings["B"][:, :_MOST_CHANNELS].values
+
+    @cached_property
+    def components(self) -> list[str]:
+        names = self.readings["channel"].values[:_MOST_CHANNELS]
+        return [str(name).rpartition("_")[2] for name in names]
+
+    @cached_property
+    def valid_times(self) -> Floats:
+        return np.asarray(self.clock[self.readings["valid"].values])
+
+    @cached_property
+    def period(self) -> float:
+        """NaN where there are too few samples to tell."""
+        steps = np.diff(self.clock)
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.nan
+
+    @property
+    def gaps(self) -> int:
+        return int((np.diff(self.valid_times) > 1.5 * self.period).sum())
+
+    def others(self) -> list[tuple[str, Floats, xr.DataArray]]:
+        """What else was measured or commanded, with its clock."""
+        found = []
+        for name, values in self.readings.data_vars.items():
+            name, own_time = str(name), self.readings.get(f"{name}_time")
+            skipped = name in ("B", "time") or name.endswith("_time") or name.startswith("true_")
+            if "units" in values.attrs and not skipped:
+                timed = own_time is not None and self.is_timed
+                start = np.nanmin(self.readings["time"]) if timed else 0
+                if timed or values.dims[:1] == (self.along,):
+                    found.append(
+                        (name, np.asarray(own_time) - start if timed else self.clock, values)
+                    )
+        return sorted(found, key=lambda it: it[0] in ("stage", "turn", "current"))[:_MOST_OTHERS]
+
+
+def draw_traces(figure: FigureBase, series: Series, title: str) -> None:
+    others = series.others()
+    ratios = [3, *[1] * len(others)]
+    rows = figure.subplots(len(ratios), sharex=True, squeeze=False, height_ratios=ratios)[:, 0]
+    rows[0].set_title(title, loc="left")
+    _draw_field(rows[0], series)
+    for axes, (name, clock, values) in zip(rows[1:], others, strict=True):
+        unit, size = unit_for(values, values.attrs["units"])
+        axes.plot(*thinned(clock, values.values / size), **_style(len(clock)))
+        label = name.removeprefix("reference_").replace("_", "\n")
+        axes.set_ylabel(f"{label}\n({unit})", rotation=0, ha="right", va="center")
+    rows[-1].set_xlabel("time (s)" if series.is_timed else series.along)
+
+
+def draw_one_sample(axes: Axes, sample: xr.Dataset, title: str) -> None:
+    """Each sensor's readings, side by side."""
+    series = Series(sample)
+    field, (unit, size) = series.field[0], unit_for(series.field, "T")
+    sensors = [str(name) for name in sample["sensor"].values[: len(field)]]
+    kinds = list(dict.fromkeys(series.components))
+    for number, kind in enumerate(kinds):
+        chosen = np.flatnonzero(np.array(series.components) == kind)
+        places = np.array([[*dict.fromkeys(sensors)].index(sensors[i]) for i in chosen])
+        shift = (number - (len(kinds) - 1) / 2) * 0.8 / len(kinds)
+        axes.bar(places + shift, field[chosen] / size, 0.8 / len(kinds), label=kind)
+    names = list(dict.fromkeys(sensors))
+    axes.set_xticks(range(len(names)), names, rotation=90 * (len("".join(names)) > 70))
+    axes.set(xlabel="sensor", ylabel=f"B ({unit})")
+    axes.set_title(title, loc="left")
+    _legend(axes)
+
+
+def draw_spectrum(axes: Axes, series: Series) -> None:
+    """Welch's estimate for each component, as the RMS over the sensors."""
+    from scipy.signal import welch
+
+    known = np.isfinite(series.clock)
+    order = np.argsort(series.clock[known], kind="stable")
+    clock, field = series.clock[known][order], series.field[known][order]
+    # Gaps are bridged by straight lines. A very long one would be all that is seen, so it is cut.
+    clock = np.cumsum(np.minimum(np.diff(clock, prepend=clock[0]), 100 * series.period))
+    grid = np.arange(min(round(clock[-1] / series.period) + 1, 4 * len(clock))) * series.period
+    powers: dict[str, list[Floats]] = {}
+    for component, values in zip(series.components, field.T, strict=True):
+        if (good := np.isfinite(values)).any():
+            even = np.interp(grid, clock[good], values[good])
+            length = min(len(grid), max(len(grid) // 4, 256), 16_384)
+            frequency, power = welch(even, 1 / series.period, nperseg=length, detrend="linear")
+            powers.setdefault(component, []).append(power[1:])
+    densities = {name: np.sqrt(np.mean(each, axis=0)) for name, each in powers.items()}
+    unit, size = unit_for([np.median(it) * 10 for it in densities.values()], "T")
+    for name, density in densities.items():
+        if density.any():
+            axes.loglog(frequency[1:], density / size, color=_colour(name), linewidth=0.7)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")  # The usual labels are TeX, which the style turns off.
+        axis.set_minor_formatter("")
+    per = ("Hz", "√Hz") if series.is_timed else ("cycles per sample", "√(cycle per sample)")
+    axes.set(xlabel=f"frequency ({per[0]})", ylabel=f"density ({unit}/{per[1]})")
+    axes.set_title("Spectrum", loc="left")
+
+
+def draw_gaps(axes: Axes, series: Series) -> None:
+    """The time from each valid sample to the next: a gap stands out as a spike."""
+    times = series.valid_times
+    unit, size = unit_for(series.period, "s") if series.is_timed else (f"{series.along}s", 1.0)
+    steps = np.diff(times) / size
+    axes.plot(*thinned(times[1:], steps), color="C7", **_style(len(steps)))
+    axes.set_ylim(min(steps.min(initial=0) * 1.1, 0), 1.15 * max(steps.max(initial=0), 2e-9))
+    axes.set_xlabel("time (s)" if series.is_timed else series.along)
+    axes.set_ylabel(f"since last valid sample ({unit})")
+    axes.set_title(f"Gaps: {series.gaps or 'none'}", loc="left")
+
+
+def draw_lengths(axes: Axes, recording: xr.Dataset) -> None:
+    """How long each run is, and how much of it was lost."""
+    runs, lengths = recording["run"].values, recording["length"].values
+    lost = lengths - recording["valid"].values.sum(axis=1)
+    axes.plot(runs, lengths, ".", color="C7", markersize=3, label="length")
+    axes.plot(runs[lost > 0], lost[lost > 0], ".", color="C3", markersize=3, label="lost")
+    axes.set(xlabel="run", ylabel="samples", ylim=(0, None))
+    axes.xaxis.get_major_locator().set_params(integer=True, nbins=5)  # type: ignore[call-arg]
+    axes.set_title("Runs", loc="left")
+    _legend(axes)
+
+
+def _draw_field(axes: Axes, series: Series) -> None:
+    field, label = series.field, "B"
+    if np.isfinite(field).any(axis=0).all() and field.shape[1]:
+        middle = np.nanmedian(field, axis=0)
+        # On the Earth's field, an anomaly would be a flat line.
+        if 10 * np.nanmax(abs(field - middle)) < abs(middle).max():
+            field, label = field - middle, "B − median"
+    unit, size = unit_for(field, "T")
+    clock, values = thinned(series.clock, field / size)
+    for number, component in enumerate(series.components):
+        first = series.components.index(component) == number
+        style = _style(len(field)) | {"alpha": 0.6 if len(series.components) > 6 else 1}
+        axes.plot(
+            clock, values[:, number], color=_colour(component), **style, label=component * first
+        )
+    axes.set_ylabel(f"{label} ({unit})")
+    _legend(axes)
+
+
+def _style(samples: int) -> dict[str, Any]:
+    return {"linewidth": 0.7, "marker": "." if samples <= _FEW else "", "markersize": 3}
+
+
+def _colour(component: str) -> str:
+    return _COLOURS.get(component, "C4")
+
+
+def _legend(axes: Axes) -> None:
+    """Above the axes and to the right, where it hides nothing."""
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderpad=0, columnspacing=1)
