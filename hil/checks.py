@@ -43,7 +43,7 @@ class Finding:
 def check(
     bench: BenchLike, devices: PlanLike = "virtual", seed: int | None = None, seconds: float = 1.0
 ) -> list[Finding]:
-    """One finding for each device. Each sensor is read for `seconds`, or for 10 samples if longer."""
+    """One finding for each device. A sensor is read for `seconds`, and 10 samples at least."""
     if not 0 < seconds <= 600:
         raise InputError(f"seconds: must be above 0 and at most 600, got {seconds:g}")
     bench = load_bench(bench)
@@ -83,7 +83,7 @@ def _examine_stream(devices: Devices, stream: Stream, finding: Finding, seconds:
     lost = stream.health.lost
     block = stream.read(seconds)
     good = block.valid.any(axis=1)
-    finding.rate_Hz = float(good.sum() * (len(good) - 1) / len(good) / np.ptp(block.time))
+    finding.rate_Hz = float(good.mean() * (len(block.time) - 1) / np.ptp(block.time))
     if lost := stream.health.lost - lost:
         finding.problems.append(f"{lost} samples were lost on the way")
     if abs(finding.rate_Hz / stream.rate - 1) > 0.05:
@@ -109,7 +109,7 @@ def _implausible(block: Block, twin: Floats, unit: str) -> Iterator[str]:
         (min(expected, _EARTH[0]), expected + _EARTH[1]) if unit == "T" else (0, expected + 1)
     )
     if not least / _FAR_OFF <= size <= most * _FAR_OFF:
-        yield f"reads {size:.3g} where the twin reads {expected:.3g} {unit}: check the unit and scale"
+        yield f"reads {size:.3g} where the twin reads {expected:.3g} {unit}: check its unit"
 
 
 def _size(values: Floats) -> float:

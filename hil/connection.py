@@ -1,9 +1,10 @@
 """From a bench and a plan to connected devices."""
 
 import math
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def connect(
     """
     bench = load_bench(bench)
     plan = load_plan(bench, devices)
-    builder = _Builder(bench, plan, seed, realtime, ask)
+    builder = _Builder(bench, plan, seed, realtime or plan.realtime, ask)
     with ExitStack() as stack:
         connected = stack.enter_context(builder.devices)
         for name in plan:
@@ -71,7 +72,7 @@ class _Builder:
         self, bench: Bench, plan: Plan, seed: int | None, realtime: bool, ask: Ask
     ) -> None:
         self.bench, self.plan, self.parts, self.ask = bench, plan, parts_of(bench), ask
-        self._open_recording = cache(twin.open_dataset)
+        self._open_recording = cache(partial(twin.open_dataset, calibration=True))
         if seed is None:
             replayed = [self._open_recording(w.recording) for w in plan.values() if w.recording]
             seed = int(replayed[0].attrs.get("seed", 0)) if replayed else 0
@@ -83,14 +84,14 @@ class _Builder:
         self.world = SharedWorld(bench, seed, self.clock)
         self.devices = Devices(bench, seed, self.keeper, self.world)
         self.closing = self.devices.closing
+        self._lock = threading.RLock()
         self._links: dict[str, Link] = {}
         self._feeds: dict[str, Feed] = {}
 
     def device(self, name: str) -> Device:
         wiring, part = self.plan[name], self.parts[name]
-        site = Site(
-            name, wiring.backing, getattr(wiring, "protocol", None), self.keeper, self.world
-        )
+        protocol = getattr(wiring, "protocol", None)
+        site = Site(name, wiring.backing, protocol, self.keeper, self.world, self._lock)
         if name == OPERATOR:
             ask = {"real": self.ask, "emulated": lambda prompt: ""}.get(wiring.backing)
             return Operator(site, ask and Prompter(self.bench, ask))
@@ -135,12 +136,12 @@ class _Builder:
             return stream
         if not isinstance(wiring, SensorProtocol):
             return Stream(site, sensor, self._feed(name, lambda: self.world.source(name)))
+        columns = wiring.channels
         if isinstance(wiring, Daqmx):
             feed, columns = self._card(name, wiring, sensor)
         else:
             key = wiring.url if wiring.url and wiring.backing == "real" else name
             feed = self._feed(key, lambda: wiring.driver(self._link(name, wiring), sensor))
-            columns = wiring.channels
         return Stream(site, sensor, feed, _conversion(name, wiring, sensor, feed.source, columns))
 
     def _replay(self, name: str) -> ReplaySource:

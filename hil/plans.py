@@ -16,11 +16,14 @@ from twin.sensors.lidar import Lidar
 FORMAT_VERSION = 1
 STAGE, OPERATOR = "stage", "operator"
 
-Plan: TypeAlias = dict[str, Wiring]
 PlanLike: TypeAlias = PathLike | Mapping[str, Any]
 
 _EMULATOR_KEYS = {"transport", "faults", "motioncal"}
 _INSTRUMENT_KEYS = {"url", "channels", "columns", "field_per_volt", "length_per_volt"}
+
+
+class Plan(dict[str, Wiring]):
+    realtime = False
 
 
 class _File(Part):
@@ -29,6 +32,8 @@ class _File(Part):
     """What backs the devices that have no table."""
     recording: str | None = None
     """What is replayed, where a device names nothing else."""
+    realtime: bool = False
+    """Keep to real time, even if no device is real."""
     devices: dict[str, dict[str, Any]] = {}
 
 
@@ -69,7 +74,8 @@ def _plan(bench: Bench, document: dict[str, Any], folder: Path) -> Plan:
         file = _File(**document)
         for name in file.devices.keys() - parts.keys():
             raise PlacedError(f"devices.{name}", f"no such device; {suggestion(name, parts)}")
-        plan = {}
+        plan = Plan()
+        plan.realtime = file.realtime
         for name, part in parts.items():
             with within(f"devices.{name}"):
                 plan[name] = _wiring(_table(file, name, part, folder), part)
@@ -99,7 +105,8 @@ def _wiring(table: dict[str, Any], part: Part | None) -> Wiring:
         kind = PROTOCOLS[str(protocol)]
     if table["backing"] in ("virtual", "replay"):  # the other keys may stay, for a later day
         return Wiring(**{key: table[key] for key in Wiring.model_fields if key in table})
-    wiring = kind(**table | {"protocol": protocol})
+    table["protocol"] = protocol
+    wiring = kind(**table)
     wiring.check_part(part)
     _check_backing(wiring)
     return wiring

@@ -13,7 +13,7 @@ from hil.backends import Block
 from hil.devices import Devices
 from hil.plans import OPERATOR, STAGE
 from hil.roles import AngleReader
-from hil.takes import WIRE_RESOLUTION, Take
+from hil.takes import GLANCE, WIRE_RESOLUTION, Take
 from twin import samples
 from twin.arrays import Floats
 from twin.bench.rehearsal import MAX_VALUES_PER_RUN
@@ -26,7 +26,7 @@ from twin.recording import concatenate
 from twin.settings import Settings
 from twin.simulation import run_numbers
 
-_LAST_SAMPLES = 0.002  # s between looks, while the last samples are on their way
+OnPiece = Callable[[Capture], None]
 
 
 def record(
@@ -49,13 +49,13 @@ def record(
             run = Run(devices.bench, devices.seed, number, _answers(devices, seconds), seconds)
             if folder:
                 journal = Journal(folder.journal, run)
-                folder.append(_record_run(devices, run, journal))
+                folder.append(_record_run(devices, run, journal.append))
                 journal.discard()
             else:
                 recorded.append(_record_run(devices, run, None))
             if progress:
                 progress(done, len(numbers))
-    return twin.open_dataset(out) if out else concatenate(recorded)
+    return twin.open_dataset(out, calibration=True) if out else concatenate(recorded)
 
 
 def _check_length(devices: Devices, seconds: float) -> None:
@@ -67,16 +67,16 @@ def _check_length(devices: Devices, seconds: float) -> None:
 
 
 def _answers(devices: Devices, seconds: float | None) -> Answers:
-    """The draw is the truth of a simulation, and a reference where a person was asked to match it."""
+    """The draw is a simulation's truth, and a reference where a person was asked to match it."""
     if devices.simulated:
         return "true"
     return "reference" if devices[OPERATOR].backing == "real" and seconds is None else "none"
 
 
-def _record_run(devices: Devices, run: Run, journal: Journal | None) -> xr.Dataset:
+def _record_run(devices: Devices, run: Run, on_piece: OnPiece | None) -> xr.Dataset:
     draw = run.draw()
     devices.start(run.number, prepare=run.seconds is None)
-    controls = _Controls(devices, Settings.at_start(devices.bench, draw), journal)
+    controls = DeviceControls(devices, Settings.at_start(devices.bench, draw), on_piece)
     captures = [
         replace(it, settings=controls.settings) for it in perform(run.bench, draw, controls)
     ]
@@ -84,15 +84,19 @@ def _record_run(devices: Devices, run: Run, journal: Journal | None) -> xr.Datas
     return run.recording(draw, captures)
 
 
-class _Controls:
-    """What `twin.procedure.perform` acts on. `settings` has each command as it really began."""
+class DeviceControls:
+    """What `twin.procedure.perform` acts on. `settings` has each command as it really began.
 
-    def __init__(self, devices: Devices, settings: Settings, journal: Journal | None) -> None:
+    `on_piece` gets what has been acquired as it comes, several times a second.
+    """
+
+    def __init__(self, devices: Devices, settings: Settings, on_piece: OnPiece | None) -> None:
         self.settings = settings
-        self._devices, self._journal = devices, journal
+        self._devices, self._on_piece = devices, on_piece
         self._keeper, self._began = devices.timekeeper, devices.world.began
         self._told: float | None = None
-        self._arrival = math.inf
+        self._arrival = math.inf  # of the stage, as the procedure reckons it
+        self._just_moved: Settings | None = None
 
     def now(self) -> Floats:
         self._told = self._devices.now()
@@ -103,6 +107,15 @@ class _Controls:
         told, self._told = self._told, None
         return self._devices.now() if told is None else told
 
+    def _span(self, seconds: Floats) -> tuple[float, float]:
+        """A step that lasts as long as a move follows the move, which began after its command."""
+        since, move = self._since(), self.settings.move
+        until = since + seconds.item()
+        follows, self._just_moved = self._just_moved is self.settings, None
+        if abs(until - self._arrival) > 1e-6:
+            return since, until
+        return self._began + move.began.item() if follows else since, self._began + move.ends.item()
+
     def set_current(self, supply: str, amperes: Floats) -> None:
         self._devices[supply].set(amperes.item())
         self._devices[supply].confirm()
@@ -112,7 +125,7 @@ class _Controls:
         planned = self.settings.moving(to, speed, np.array([self._since() - self._began]))
         self._arrival = self._began + planned.move.ends.item()
         self._devices[STAGE].move(to.item(), speed.item())
-        self.settings = self.settings.moving(to, speed, self.now())
+        self.settings = self._just_moved = self.settings.moving(to, speed, self.now())
         self._told = None
 
     def operate(self, step: Operate) -> None:
@@ -120,21 +133,20 @@ class _Controls:
         self.settings = self.settings.operated(step)
 
     def wait(self, seconds: Floats) -> None:
-        until = self._since() + seconds.item()
+        _, until = self._span(seconds)
         while not self._keeper.step_towards(until):
             self._keeper.raise_failure()
         self._confirm(until)
 
     def acquire(self, seconds: Floats) -> dict[str, samples.Block]:
-        since = self._since()
-        until = since + seconds.item()
+        since, until = self._span(seconds)
         acquisition = _Acquisition(self._devices, since, until)
         pieces: list[dict[str, Block]] = []
 
         def keep(piece: dict[str, Block]) -> None:
             pieces.append(piece)
-            if self._journal and any(len(block.time) for block in piece.values()):
-                self._journal.append(Capture(self.settings, self._in_run(piece)))
+            if self._on_piece and any(len(block.time) for block in piece.values()):
+                self._on_piece(Capture(self.settings, self._in_run(piece)))
 
         acquisition.run(keep)
         self._confirm(until)
@@ -167,10 +179,10 @@ class _Acquisition:
     """Every sensor's samples from `since` to `until`, piece by piece as they come."""
 
     def __init__(self, devices: Devices, since: float, until: float) -> None:
-        bench = devices.bench
+        bench, began = devices.bench, devices.world.began
         self._devices, self._keeper, self._until = devices, devices.timekeeper, until
         self._takes = {
-            name: Take(float(sensor.rate), sensor.channel_count, devices.world.began, since, until)
+            name: Take(name, float(sensor.rate), sensor.channel_count, began, since, until)
             for name, sensor in bench.sensors.items()
         }
         self._leader = self._takes[bench.main_sensor]
@@ -197,6 +209,8 @@ class _Acquisition:
                 keep(self._piece(self._leader.available()))
                 raise
         keep(self._piece(self._leader.remaining, last=True))
+        for take in self._takes.values():
+            take.check_pace()
 
     def _pass_until(self, time: float, keep: Callable[[dict[str, Block]], None]) -> None:
         while not self._keeper.step_towards(time):
@@ -210,7 +224,9 @@ class _Acquisition:
             if not any(take.remaining for take in self._takes.values()):
                 return
             self._keeper.raise_failure()
-            self._keeper.wait(_LAST_SAMPLES)
+            for take in self._takes.values():
+                take.check_deadline(self._devices.now())
+            self._keeper.wait(GLANCE)
 
     def _piece(self, rows: int | None = None, last: bool = False) -> dict[str, Block]:
         """What has come. The sensors abreast give `rows`, or as many as all of them have."""

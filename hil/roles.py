@@ -3,9 +3,8 @@
 The limits are checked here, before a backend sees the command.
 """
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -21,7 +20,6 @@ from twin.errors import InputError
 from twin.parts import within
 from twin.procedure import Operate
 
-_COMMANDING = threading.RLock()  # one for all, as devices may share a link
 _SETTLING = 1.0  # s for a current to reach its setting
 _POSITION_TOLERANCE = 1e-3  # m; more than one step of any stage
 
@@ -35,6 +33,9 @@ class Site:
     protocol: str | None
     timekeeper: Timekeeper
     world: SharedWorld
+    lock: AbstractContextManager[
+        object
+    ]  # one for all of a bench's devices, as they may share a link
 
     def now(self) -> float:
         return self.timekeeper.clock.now()
@@ -57,7 +58,7 @@ class Device:
 
     @contextmanager
     def _commanding(self) -> Iterator[None]:
-        with _COMMANDING:
+        with self.site.lock:
             try:
                 yield
             except DeviceError as error:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from hil.backends import Block, Health
 from hil.feeds import Feed
 from hil.roles import Device, Site
-from hil.takes import Take
+from hil.takes import GLANCE, Take
 from twin.errors import InputError
 from twin.sensors import Sensor
 
@@ -61,13 +61,14 @@ class Stream(Device):
         if not 0 <= seconds < math.inf:
             raise InputError(f"{self.name}: cannot read for {seconds:g} s")
         keeper, since = self.site.timekeeper, self.site.now()
-        take = Take(self.rate, self.width, self.site.world.began, since, since + seconds)
+        take = Take(self.name, self.rate, self.width, self.site.world.began, since, since + seconds)
         with self.listening(take.add, past=True):
             while not keeper.step_towards(since + seconds):
                 self._raise_failure()
             while not keeper.stepped and take.available() < take.remaining:
                 self._raise_failure()
-                keeper.wait(0.002)
+                take.check_deadline(self.site.now())
+                keeper.wait(GLANCE)
         self._raise_failure()
         return take.pop(take.remaining)
 

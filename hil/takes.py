@@ -6,10 +6,14 @@ from collections import deque
 import numpy as np
 
 from hil.backends import Block
+from hil.errors import DeviceError
+from hil.timing import MAX_DRIFT
 from twin.arrays import Floats
 from twin.samples import next_index
 
 WIRE_RESOLUTION = 5e-6  # s
+GLANCE = 0.002  # s between looks, while the last samples are on their way
+_PATIENCE = 30.0  # s; a driver notices a silent device much sooner
 
 
 class Take:
@@ -19,9 +23,13 @@ class Take:
     dropped, repeated or interpolated; where one is missing, its row is not valid.
     """
 
-    def __init__(self, rate: float, width: int, began: float, since: float, until: float) -> None:
+    def __init__(
+        self, name: str, rate: float, width: int, began: float, since: float, until: float
+    ) -> None:
         first, end = next_index(np.array([since, until]) - began, rate).tolist()
         self.rate, self.remaining = rate, end - first
+        self._name, self._until = name, until
+        self._leeway = 2 * MAX_DRIFT * (until - since) + 3 / rate + 0.1
         self._next = began + first / rate
         self._earliest = max(since - WIRE_RESOLUTION, self._next - 0.5 / rate)
         self._incoming: deque[Block] = deque()
@@ -31,7 +39,7 @@ class Take:
 
     def slots(self) -> Floats:
         """The times of the samples still to come, if they keep to the grid."""
-        return self._next + np.arange(self.remaining) / self.rate
+        return self._gap(self._next, self.remaining).time
 
     def add(self, block: Block) -> None:
         """Safe to call from another thread."""
@@ -55,6 +63,7 @@ class Take:
             self._next = taken.time[-1] + 1 / self.rate
         if missing := count - len(taken.time):
             taken = Block.join([taken, self._gap(self._next, missing)])
+            self._next += missing / self.rate
         self.remaining -= count
         return taken
 
@@ -71,6 +80,18 @@ class Take:
         if abs(late) > self._slack:
             self._shift(math.floor(late + 0.5))
         self._slack = 0.75  # so that jitter about half a period moves nothing back and forth
+
+    def check_deadline(self, now: float) -> None:
+        if self.remaining and now > self._until + self._leeway + _PATIENCE:
+            raise DeviceError(self._name, "sends samples, but their times do not keep up")
+
+    def check_pace(self) -> None:
+        """Raise if the samples, all taken, were used up long before the end."""
+        if (early := self._until - self._next) > self._leeway:
+            cause = (
+                f"runs faster than the bench's {self.rate:g} Hz: it was done {early:.2g} s early"
+            )
+            raise DeviceError(self._name, cause)
 
     def _shift(self, rows: int) -> None:
         if rows < 0:

@@ -34,7 +34,7 @@ Answers = Literal["true", "reference", "none"]
 
 @dataclass(frozen=True)
 class Run:
-    """A run on devices. `answers` says what its draw is worth: the truth, a reference or nothing."""
+    """A run on devices. `answers` says whether its draw is the truth, a reference or neither."""
 
     bench: Bench
     seed: int
@@ -145,7 +145,8 @@ def _plain(settings: Settings) -> dict[str, Any]:
 def _settings(plain: dict[str, Any], start: Settings) -> Settings:
     move = Move(*(np.array([value]) for value in plain["move"]))
     currents = {name: np.array([amperes]) for name, amperes in plain["currents"].items()}
-    return replace(start, **plain | {"move": move, "currents": currents})
+    plain |= {"move": move, "currents": currents}
+    return replace(start, **plain)
 
 
 def _save_json(file: BinaryIO, value: dict[str, Any]) -> None:

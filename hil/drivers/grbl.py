@@ -88,7 +88,11 @@ class GrblDriver:
 
     def home(self) -> None:
         self._fault = None
-        self.command("$H", _HOMING_TIME)
+        try:
+            self.command("$H", _HOMING_TIME)
+        except BaseException:
+            self._reset()  # nothing else stops a homing
+            raise
         self._origin = self._position()[1]
         self._direction = 1.0 if int(self.settings[23]) >> self._index & 1 else -1.0
 

@@ -27,6 +27,8 @@ class _Refused(Exception):
 class GrblEmulator(Emulator):
     """`ends` are the stage's limits in m, with a switch just beyond each; `speed` is its top."""
 
+    _line: str  # as far as it has come
+
     def __init__(
         self, motor: Motor, clock: Clock, ends: tuple[float, float], speed: float | None = None
     ) -> None:
@@ -83,7 +85,7 @@ class GrblEmulator(Emulator):
         return "".join(f"{line}\r\n" for line in printed).encode()
 
     def _start(self) -> None:
-        self._line: str = ""
+        self._line = ""
         self._lines: deque[str] = deque(maxlen=128)
         self._moves: deque[tuple[float, float]] = deque()  # machine X, mm/min; the first is running
         self._modes = {0, 21, 90}

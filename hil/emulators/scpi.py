@@ -97,9 +97,10 @@ class ScpiEmulator(Emulator):
 
     def reset(self) -> bytes:
         volts, amperes = (30.0, 0.0) if self._ideal else (0.0, 3.0)
+        limits = (self._ends[1],) * 3 if self._ideal else self._model.most
         self._outputs = {
             number: _Output(_Quantity(volts, 32.0, 33.0), _Quantity(min(amperes, most), most, 3.3))
-            for number, most in enumerate(self._model.most, start=1)
+            for number, most in enumerate(limits, start=1)
         }
         self._selected = 1
         self._apply()
@@ -207,7 +208,7 @@ class ScpiEmulator(Emulator):
             case ["VOLT" | "CURR"]:
                 quantity.level = self._level(quantity, values)
             case ["VOLT" | "CURR", "PROT"]:
-                quantity.protection = _number(values, 0, 1.1 * quantity.most)
+                quantity.protection = _number(values, 0, max(1.2 * quantity.most, 3.3))
             case ["VOLT" | "CURR", "PROT", "STAT"]:
                 quantity.protected = _state(values)
             case ["VOLT" | "CURR", "PROT", "CLE"]:

@@ -63,5 +63,7 @@ def record(
         for name, each in health.items()
         if each.lost or each.damaged or each.resets
     ]
+    if (declared := opened.bench.procedure.calibration.runs) and not (calibration or seconds):
+        lines.append(f"Methods may need the bench's {declared} calibration runs: --calibration.")
     result = {"path": out, "runs": count, "samples": samples}
     emit(result | {"health": {k: asdict(v) for k, v in health.items()}}, "\n".join(lines), as_json)

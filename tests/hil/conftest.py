@@ -1,8 +1,10 @@
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+import twin
 from hil.emulators.instrument import Instrument, SteppedLink
 from hil.emulators.ports import open_port
 from hil.links import open_link
@@ -29,3 +31,8 @@ def plug(clock):
             return instrument, link
 
         yield plugged
+
+
+@pytest.fixture(scope="session")
+def every_role():
+    return twin.load_bench(Path(__file__).with_name("every_role.toml"))

@@ -1,6 +1,7 @@
 """The driver and the emulator, each against exchanges recorded from GRBL 1.1h itself."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 
@@ -113,6 +114,15 @@ def test_travel_counts_from_home_and_away_from_the_switch():
     link = Script(CANCEL, status(*LOCKED, ALARM), settings(), (b"$H\n", said("ok")), homed, homed)
     link.expect((b"$J=G53G21X-10.4000F60.0000\n", said("ok")))
     GrblDriver(link, home=True).move(0.01, 0.001)
+    assert not link.exchanges
+
+
+def test_an_interrupted_homing_is_stopped():
+    link = Script(CANCEL, status(*LOCKED, ALARM), settings(), (b"$H\n", b""))
+    link.expect((b"\x18", said("ALARM:6", *LOCKED)))
+    link.clock.sleep = Mock(side_effect=KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        GrblDriver(link, home=True)
     assert not link.exchanges
 
 
