@@ -17,6 +17,7 @@ from twin.arrays import Floats, Ints
 from twin.errors import InputError
 from twin.files import PathLike
 from twin.tables import DEFAULTS, Readings, TableOptions, match_names, read_readings, read_sensors
+from twin.tables.formats import is_recording
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,12 @@ def locate(
     """Fit a dipole to each row of `readings`. A bad row is not `ok`, and costs no other row.
 
     The geometry comes from a `calibration` if there is one, or else from the table of `sensors`.
+    One of magtwin's own recordings holds its own.
     `background` is as for `fit_track`, or a table of readings taken with the magnet away.
     """
     found = three_axis_readings(readings, table)
+    if sensors is None and calibration is None and is_recording(readings):
+        sensors = readings
     array = _geometry(found, sensors, calibration, table)
     recorded = isinstance(background, str | Path) and background not in BACKGROUNDS
     offsets = _empty_readings(str(background), found, table) if recorded else array.offsets

@@ -65,7 +65,7 @@ def put_rest(
     steps = put_sampling(draft, place, whole, rest, shape)
     values, rate = rest.conversions(whole.updates)
     mains = find_mains(values, rate)
-    _put_mains(draft, mains, sensor, rest, rate)
+    _put_mains(draft, place, mains, sensor, rest, rate)
     quiet, lines = (values - mains.hum, mains.lines) if mains else (values, None)
     if line := ruling_line(quiet, rate):
         draft.reason = f"a tone at {line:.3g} Hz rules the stretch at rest; switch its source off"
@@ -84,7 +84,7 @@ def put_rest(
 
 
 def _put_mains(
-    draft: Draft, mains: Mains | None, sensor: Magnetometer, rest: Stretch, rate: float
+    draft: Draft, place: str, mains: Mains | None, sensor: Magnetometer, rest: Stretch, rate: float
 ) -> None:
     if mains is None:
         hidden = [f"{f:g} Hz" for f in (50.0, 60.0) if not is_visible(f, rate, rest.duration)]
@@ -110,7 +110,10 @@ def _put_mains(
         return
     axes = sensor.frame[:, sensor.sensed_axes]
     draft.found("ambient.mains", Estimate.around(axes @ amplitude, abs(axes) @ margin), "nT")
-    draft.found("ambient.mains_frequency", mains.frequency, "Hz")
+    clock = draft.findings.get(f"{place}.update_rate") or draft.findings[f"{place}.rate"]
+    frequency = mains.frequency.value
+    doubt = np.hypot(mains.frequency.high - frequency, frequency * (clock.high / clock.value - 1))
+    draft.found("ambient.mains_frequency", Estimate.around(frequency, doubt), "Hz")
     draft.found("ambient.harmonics", mains.harmonics, "percent")
     if len(sensor.sensed_axes) < 3:
         draft.notes.append("The mains' components that no sensor reads are written as 0.")

@@ -10,6 +10,7 @@ from solvers.identification.estimate import Estimate, margin_factor
 from twin.arrays import Floats
 
 _MOST_ROWS = 50_000  # Over more, two clocks seldom keep one ratio.
+_STEADY_ROWS = 2000
 _FEWEST_CHANGES = 20
 _ON_GRID = 0.85  # The mean of cos(2π difference / step) above which readings lie on a grid.
 
@@ -25,18 +26,20 @@ def row_rate(time: Floats) -> float:
     return float(1 / steps[usual].mean())
 
 
-def on_grid(time: Floats, values: Floats, rate: float, delay: float = 0.5) -> Floats:
-    """The latest row at each of the instants (k + delay) / rate after the first."""
-    count = int((time[-1] - time[0]) * rate + 1.5 - delay)
-    instants = time[0] + (np.arange(count) + delay) / rate
+def _held(time: Floats, values: Floats, instants: Floats) -> Floats:
+    """The latest row at each instant."""
     return np.take(values, np.searchsorted(time, instants, side="right") - 1, axis=0)
 
 
 def evenly(time: Floats, values: Floats) -> Floats:
     """The rows at `row_rate`: as they are if none is missing, or else held across the gaps."""
     rate = row_rate(time)
-    is_whole = abs((time[-1] - time[0]) * rate + 1 - len(time)) < 0.5
-    return values if is_whole else on_grid(time, values, rate)
+    count = round((time[-1] - time[0]) * rate) + 1
+    return (
+        values
+        if count == len(time)
+        else _held(time, values, time[0] + np.arange(0.5, count) / rate)
+    )
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,15 @@ class Updates:
 
     def conversions(self, time: Floats, values: Floats) -> Floats:
         """One row for each conversion."""
-        rate, rows = float(self.rate.value), row_rate(time)
-        phase = np.angle(_beat(time[1:] - time[0], _changes(values), rate)) / (2 * np.pi)
-        # A conversion first shows half a row after it is made, on average. The safest row to
-        # take it from is in the middle of its stay.
-        return on_grid(time, values, rate, (phase + 0.5) % 1) if rate < rows else values
+        rate, time, changed = float(self.rate.value), time - time[0], _changes(values)
+        # The two clocks wander against each other, so the phase is followed piece by piece.
+        pieces = np.array_split(np.arange(len(changed)), len(changed) // _STEADY_ROWS + 1)
+        beats = [_beat(time[rows + 1], changed[rows], rate) for rows in pieces]
+        ticks = np.arange(-1, time[-1] * rate + 1) / rate
+        phase = np.interp(ticks, [time[rows].mean() for rows in pieces], np.unwrap(np.angle(beats)))
+        # The safest row to take a conversion from is in the middle of its stay.
+        instants = ticks + (phase / (2 * np.pi) + 0.5) / rate
+        return _held(time, values, instants[(instants >= 0) & (instants <= time[-1])])
 
 
 def find_updates(time: Floats, values: Floats) -> Updates | None:

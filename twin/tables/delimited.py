@@ -13,6 +13,7 @@ from pyarrow import csv
 from twin.errors import InputError
 from twin.tables import cells
 from twin.tables.cells import Cells
+from twin.tables.cut_off import end_of_whole_lines
 from twin.tables.headings import find_unit, key, split_heading
 from twin.tables.layout import SPACE, Layout, Row, find_layout, is_comment, is_value, split, trimmed
 from twin.tables.options import TableOptions
@@ -45,7 +46,7 @@ def parse(text: str, source: str, options: TableOptions, separator: str | None =
     """The table in `text`. A `separator` is given for text that was made here, from a sheet."""
     layout = _layout(text, source, separator)
     offset = sum(len(line) + 1 for line in first_lines(text, layout.start))
-    end = len(text) if separator else _end_of_whole_lines(text, offset, layout)
+    end = len(text) if separator else end_of_whole_lines(text, offset, layout)
     body = _split_body(text, offset, end, layout, source)
     if end < len(text):
         body.skipped.append(Skipped(text.count("\n") + 1, "cut off"))
@@ -78,29 +79,6 @@ def _layout(text: str, source: str, separator: str | None) -> Layout:
 def _reaches_end(lines: list[str], layout: Layout) -> bool:
     rows = [split(line, layout.separator) for line in lines[-30:]]
     return sum(len(row) == len(layout.numeric) and any(map(is_value, row)) for row in rows) >= 10
-
-
-def _end_of_whole_lines(text: str, offset: int, layout: Layout) -> int:
-    """Where the text ends, less a last line that its logger did not finish.
-
-    A cut inside the last number shows only against the rows before: it is shorter than in any.
-    """
-    start = text.rfind("\n") + 1
-    last = split(text[start:], layout.separator)
-    if start <= offset or not any(last) or not layout.numeric[-1]:
-        return len(text)
-    lines = text[max(offset, start - 2**18) : start].split("\n")[1:][-300:]
-    rows = [split(line, layout.separator) for line in lines]
-    before = [_extent(row[-1]) for row in rows if len(row) == len(last) and is_value(row[-1])]
-    if len(last) != len(layout.numeric) or len(before) < 20 or cells.is_missing(last[-1]):
-        return len(text)
-    is_short = np.any(np.less(_extent(last[-1]), np.min(before, axis=0)))
-    return start if is_short and all(row[-1] for row in rows if any(row)) else len(text)
-
-
-def _extent(cell: str) -> tuple[int, int]:
-    """A number's characters after its sign, and after its decimal mark."""
-    return len(cell.lstrip("+-")), len(re.sub(r"^[^.,]*", "", cell))
 
 
 def _single_spaces(data: pa.Buffer) -> pa.Buffer:
@@ -137,9 +115,8 @@ def _split_body(text: str, offset: int, end: int, layout: Layout, source: str) -
     if spans.max(initial=0) > MAX_LINES_IN_ROW:
         raise InputError(f"{source}, line {lines[spans.argmax()]}: a quote is not closed")
     body = _Body(columns, lines[regular], [])
-    ended = end < len(text) or text.endswith("\n")
     odd_lines = {int(lines[row]): line for row, line in odd.items()}
-    return _with_odd_lines(body, odd_lines, layout, None if ended else int(lines[-1]), source)
+    return _with_odd_lines(body, odd_lines, layout, None if end < len(text) else lines[-1], source)
 
 
 def _arrow_cells(
@@ -172,7 +149,7 @@ def _arrow_cells(
 
 
 def _with_odd_lines(
-    body: _Body, odd: dict[int, str], layout: Layout, unfinished: int | None, source: str
+    body: _Body, odd: dict[int, str], layout: Layout, last: int | None, source: str
 ) -> _Body:
     """Give a damaged line its place as a row without numbers; skip messages and comments."""
     width = len(layout.numeric)
@@ -181,13 +158,14 @@ def _with_odd_lines(
     for number, line in odd.items():
         if "\n" in line.rstrip() and line.count('"') % 2:
             raise InputError(f"{source}, line {number}: a quote is not closed")
-        row = trimmed(split(line.replace("\n", " "), layout.separator))
+        whole = split(line.replace("\n", " "), layout.separator)
+        row = trimmed(whole)
         if not row or row[0].startswith("```"):
             continue
-        if needed <= len(row) <= width or (len(row) > width and not is_value(row[width])):
-            rows[number] = (row + [""] * width)[:width]
-        elif number == unfinished and len(row) < width:
+        if number == last and len(whole) < width:
             body.skipped.append(Skipped(number, "cut off"))
+        elif needed <= len(row) <= width or (len(row) > width and not is_value(row[width])):
+            rows[number] = (row + [""] * width)[:width]
         elif 2 * sum(map(is_value, row)) > len(row) and not is_comment(row[0]):
             rows[number] = ["nan" if numeric else "" for numeric in layout.numeric]
         else:

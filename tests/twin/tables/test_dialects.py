@@ -112,6 +112,23 @@ def test_cut_off_last_line_is_skipped_and_reported(saved, kept):
         assert_clean(read_readings(saved(CLEAN + ROWS[5][:kept])))
 
 
+@pytest.mark.parametrize(
+    ("cells", "last", "is_cut"),
+    [
+        ("4812 4827", "48", True),
+        ("normal reversed", "rever", True),
+        ("normal reversed", "", True),
+        ("12.5 10.5", "9.5", False),
+        ("14 11", "8", False),
+        ("12.5 11", "10", False),
+    ],
+)
+def test_last_cell_with_no_line_end_is_judged_by_those_above(saved, recwarn, cells, last, is_cut):
+    rows = [f"0.5,{i},{cell}" for i, cell in enumerate([*cells.split() * 6, last])]
+    assert len(read_table(saved("\n".join(["a,b,c", *rows])))) == 13 - is_cut
+    assert len(recwarn) == is_cut
+
+
 @pytest.mark.parametrize("line", [HEADER, "I2C error 3", "# moved, 1, 2, 3", "Mean,1.5,2.5,3.5"])
 def test_line_that_is_no_row_is_skipped_and_reported(saved, line):
     with pytest.warns(TableWarning, match="skipped line 12"):
@@ -120,7 +137,7 @@ def test_line_that_is_no_row_is_skipped_and_reported(saved, line):
     assert list(readings.table.lines[9:11]) == [11, 13]
 
 
-@pytest.mark.parametrize("at", [0, 10, 40])
+@pytest.mark.parametrize("at", [0, 10, 39])
 @pytest.mark.parametrize(
     "line",
     ["1,NaN,2,3", "1,,2,3", "1,#DIV/0!,2,3", "1,inf,2,3", "1,about 5,2,3", "1,2,3", "1,2,3,4,5,6"],

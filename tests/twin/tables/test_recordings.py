@@ -59,6 +59,13 @@ def test_own_recording_reads_as_readings_and_sensors(tmp_path):
     assert_array_equal(positions, recording["position"][::3])
 
 
+def test_locate_takes_own_recording_with_its_sensors(cli):
+    recording = twin.simulate("magnet-array", runs=5)
+    twin.save_recording(recording, "runs.nc")
+    located = cli("locate", "runs.nc", "--json").json["position_m"]
+    assert_allclose(located, recording["true_position"], atol=3e-3)
+
+
 def test_export_command_writes_each_format(cli, tmp_path):
     recording = twin.simulate("magnet-array", runs=5)
     twin.save_recording(recording, "runs.nc")
