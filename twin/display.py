@@ -1,4 +1,4 @@
-"""Small HTML tables, by which benches and results display themselves in a notebook."""
+"""Small tables, by which benches and results display themselves in a notebook or a terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -21,6 +21,13 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[obje
     # These classes keep the notebook from reading a "$" in a user's text as TeX.
     classes = "tex2jax_ignore mathjax_ignore"
     return f'<table class="{classes}"><caption>{escape(caption)}</caption>{lines}</table>'
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """The same table in aligned columns, for a terminal."""
+    lines = [header, *([_text(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def fit_html(caption: str, ok: Any, columns: Mapping[str, Any]) -> str:

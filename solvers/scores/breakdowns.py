@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from solvers.scores.statistics import Scores, score
+from solvers.scores.summary import Scores, score
 from twin.arrays import Bools, Floats, Ints
 
 

@@ -56,11 +56,13 @@ def _columns(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
     if isinstance(task, Label):
         return _labels(bench, recording, answers, len(task.class_names(bench)))
     if isinstance(task, Classify):
-        columns = _position(bench, recording, answers)
+        locates = "position" in answers and truth_named(recording, "position") is not None
+        columns = _position(bench, recording, answers) if locates else {}
         return columns | _classes(recording, answers, len(task.class_names(bench)))
     assert isinstance(task, Locate)
     columns = _position(bench, recording, answers) | _direction(recording, answers)
-    if task.map_area is not None and "angle_error" in columns:
+    has_map = "map" in answers and truth_named(recording, "axis") is not None
+    if task.map_area is not None and (has_map or "angle_error" in columns):
         columns["map_ssim"] = _map_similarity(bench, recording, answers)
     return columns
 
@@ -73,23 +75,23 @@ def _field(recording: xr.Dataset, answers: Answers) -> Columns:
         "true_field": truth,
         "field": field,
         "field_error": _or_worst(abs(field - truth), truth),
-        "covered": ((low <= truth) & (truth <= high)) + 0 * truth,
+        "covered": ((low <= truth) & (truth <= high) & np.isfinite(high - low + field)) + 0 * truth,
     }
 
 
 def _position(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
-    truth = _truth(recording, "position")
-    position = answers.get("position", np.nan * truth)
+    truth, position = _truth(recording, "position"), answers["position"]
     found, true = _aligned(position, truth)
     squares = _or_worst(np.square(found - true).sum(axis=-1), true[..., 0])
+    sensors = recording["position"].values.mean(axis=0) + carrier_pose(bench, 0).origin[0]
+    reach = np.linalg.norm(true - sensors, axis=-1)
     columns = {
-        "position_error": np.sqrt(_mean_over_samples(recording, squares)),
+        "position_error": np.sqrt(_mean_over_samples(recording, _gaps_filled(squares, reach))),
         "answered": _mean_over_samples(recording, np.isfinite(squares) + 0 * true[..., 0]),
+        "distance": reach if reach.ndim == 1 else np.fmax.reduce(reach, axis=1),
         "true_position": truth if truth.ndim == 2 else truth[:, 0],
         "position": position if position.ndim == 2 else position[:, 0],
     }
-    sensors = recording["position"].values.mean(axis=0) + carrier_pose(bench, 0).origin
-    columns["distance"] = np.linalg.norm(columns["true_position"] - sensors, axis=-1)
     if "covariance" in answers:
         covariance = answers["covariance"][..., :3, :3]
         if covariance.ndim == found.ndim:
@@ -102,10 +104,20 @@ def _position(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
     return columns
 
 
+def _gaps_filled(squares: Floats, reach: Floats) -> Floats:
+    """Within a track, a missing sample counts as a missing run does among runs."""
+    if squares.ndim == 1:
+        return squares
+    worst = np.where(np.isfinite(squares), squares, -np.inf).max(axis=1, keepdims=True)
+    filling = np.fmax(worst, 4 * np.fmax.reduce(reach, axis=1, keepdims=True) ** 2)
+    return np.where(np.isinf(squares) & (worst >= 0), filling, squares)
+
+
 def _direction(recording: xr.Dataset, answers: Answers) -> Columns:
     columns = {}
-    if (truth := truth_named(recording, "axis")) is not None:
-        axis, truth = _aligned(answers.get("axis", answers.get("moment", np.nan * truth)), truth)
+    axis = answers.get("axis", answers.get("moment"))
+    if axis is not None and (truth := truth_named(recording, "axis")) is not None:
+        axis, truth = _aligned(axis, truth)
         across = np.linalg.norm(np.cross(axis, truth), axis=-1)
         angle = np.arctan(across / abs((axis * truth).sum(axis=-1)))
         angle = np.where(np.isnan(angle), np.pi / 2, angle) + 0 * truth[..., 0]

@@ -1,161 +1,138 @@
-"""The scores, as statistics of the runs' outcomes, and their intervals by the bootstrap."""
+"""The statistics that scores are made of, each with its 95% interval.
 
-from collections.abc import Callable, Iterator
+Each takes values in rising order. `group` numbers the independent draws, such as units, that the
+values belong to. The plain percentile bootstrap is not used: it covers too rarely for an RMS, a
+high quantile or a share near 1.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from typing import Protocol
 
 import numpy as np
-import xarray as xr
-from scipy.special import ndtr, stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from twin.arrays import Floats, Ints
-from twin.display import html_table
-from twin.errors import InputError
 
-FALSE_ALARM_RATE = 0.01
+Interval = tuple[float, float]
+
 _RESAMPLES = 1000
-_ENOUGH_UNITS = 10
-
-# A statistic takes values in rising order and weights (resample, value), and gives (resample,).
-Statistic = Callable[[Floats, Floats], Floats]
+_NORMAL_95 = 1.959964
 
 
-def _mean(values: Floats, weights: Floats) -> Floats:
-    return np.asarray(weights @ values / weights.sum(axis=1))
+class Statistic(Protocol):
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        """Its value for each row of `weights` (resample, value)."""
 
-
-def _share(values: Floats, weights: Floats) -> Floats:
-    return np.clip(_mean(values, weights), 0, 1)
-
-
-def _rms(values: Floats, weights: Floats) -> Floats:
-    return np.sqrt(_mean(values**2, weights))
-
-
-def _quantile(level: float, values: Floats, weights: Floats) -> Floats:
-    """As `numpy.quantile` would give with each value repeated by its weight."""
-    reached = weights.cumsum(axis=1)
-    rank = level * (reached[:, -1:] - 1)
-    low, high = (values[(reached > side(rank)).argmax(axis=1)] for side in (np.floor, np.ceil))
-    return np.where(reached[:, -1] > 0, low + (high - low) * (rank[:, 0] % 1), np.nan)
-
-
-_median = partial(_quantile, 0.5)
-
-# Each score's outcome and statistic. A score is given if its outcome is there.
-SCORES: dict[str, tuple[str, Statistic]] = {
-    "accuracy": ("correct", _share),
-    "detection_accuracy": ("detection", _share),
-    "class_accuracy": ("correct_share", _share),
-    "false_alarm_share": ("false_alarms", _share),
-    "position_error_rms_m": ("position_error", _rms),
-    "position_error_median_m": ("position_error", _median),
-    "position_error_p95_m": ("position_error", partial(_quantile, 0.95)),
-    "angle_error_median_rad": ("angle_error", _median),
-    "moment_error_median": ("moment_error", _median),
-    "map_ssim": ("map_ssim", _mean),
-    "position_coverage": ("position_covered", _share),
-    "field_error_rms_T": ("field_error", _rms),
-    "interval_coverage": ("covered", _share),
-    "ok_share": ("ok", _share),
-    "answered_share": ("answered", _share),
-}
+    def interval(self, values: Floats, group: Ints) -> Interval: ...
 
 
 @dataclass(frozen=True)
-class Scores:
-    scores: dict[str, float]
-    intervals: dict[str, tuple[float, float]]
-    """95% intervals."""
-    resampled: str
-    """What the intervals resample: "unit", "placement" or "run"."""
-    groups: int
-    """How many of those there are."""
+class Mean:
+    least: float = -np.inf
+    most: float = np.inf
 
-    def _repr_html_(self) -> str:
-        rows = [(name, value, self.intervals.get(name, "")) for name, value in self.scores.items()]
-        header = ["score", "value", "95% interval"]
-        return html_table(f"Scores over {self.groups:,} {self.resampled}s", header, rows)
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        return np.asarray(np.clip(weights @ values / weights.sum(axis=1), self.least, self.most))
 
-
-def score(outcomes: xr.Dataset) -> Scores:
-    """Each score that the outcomes allow, with its interval."""
-    statistics = dict(_statistics(outcomes))
-    if not statistics.keys() - {"ok_share", "answered_share"}:
-        raise InputError("no run has a truth to score against")
-    level, group = _groups(outcomes)
-    count = int(group.max()) + 1
-    whole = np.ones((1, len(group)))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        scores = {name: float(of(whole)[0]) for name, of in statistics.items()}
-        blocks = [[of(weights) for of in statistics.values()] for weights in _resamples(group)]
-    # Percentiles alone are too narrow for few groups (Hesterberg, 2015).
-    tail = ndtr(np.sqrt(count / max(count - 1, 1)) * stdtrit(max(count - 1, 1), 0.025))
-    intervals = {}
-    for (name, value), draws in zip(scores.items(), np.concatenate(blocks, axis=1), strict=True):
-        low, high = np.nanquantile(np.append(draws, value), [tail, 1 - tail])
-        if low == high and value in (0, 1) and SCORES.get(name, ("", _share))[1] is _share:
-            # With no miss, or no hit, all resamples agree; the exact binomial limit does not.
-            limit = 0.025 ** (1 / len(np.unique(outcomes["placement"])))
-            low, high = (limit, 1.0) if value else (0.0, 1 - limit)
-        intervals[name] = (min(float(low), value), max(float(high), value))
-    return Scores(scores, intervals, level, count)
+    def interval(self, values: Floats, group: Ints) -> Interval:
+        """The bootstrap-t, which follows skew, and no narrower than Student's on either side."""
+        if not group.any():
+            return self.least, self.most
+        sizes, mean = np.bincount(group), values.mean()
+        sums = np.bincount(group, values - mean)
+        pivots = []
+        for times in resamples(len(sizes)):
+            shift = times @ sums / (times @ sizes)
+            spread = np.sqrt((times * (sums - shift[:, None] * sizes) ** 2).sum(axis=1))
+            varies = spread > 1e-9 * np.linalg.norm(sums)
+            pivots.append((times @ sums)[varies] / spread[varies])
+        student = _student(group)
+        under, over = np.quantile(np.concatenate([[0], *pivots]), [0.025, 0.975])
+        error = np.linalg.norm(sums) / len(values)
+        low, high = mean - max(over, student) * error, mean + max(-under, student) * error
+        return max(low, self.least), min(high, self.most)
 
 
-def counted(outcomes: xr.Dataset, column: str) -> Floats:
-    """An outcome as the scores count it: a missing answer is worse than any that was given.
+class Share:
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        return Mean(0, 1)(values, weights)
 
-    It is at least the width of the bench for a position, and the whole of a field or a moment.
-    """
-    values = outcomes[column].values
-    if not np.isinf(values).any():
-        return values
-    least = 1.0
-    if column == "position_error":
-        least = 2 * np.nanmax(outcomes["distance"].values) or 1.0
-    elif column == "field_error":
-        least = np.nanmax(abs(outcomes["true_field"].values)) or 1.0
-    return np.where(np.isinf(values), values[np.isfinite(values)].max(initial=least), values)
-
-
-def _statistics(outcomes: xr.Dataset) -> Iterator[tuple[str, Callable[[Floats], Floats]]]:
-    """Each score as a function of the runs' weights."""
-    for name, (column, statistic) in SCORES.items():
-        if column in outcomes and not np.isnan(values := counted(outcomes, column)).all():
-            order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-            yield name, partial(_of_ordered, statistic, values[order], order)
-    if "evidence" in outcomes and 0 < (holds := outcomes["true_class"].values > 0).mean() < 1:
-        yield "pass_detection_rate", partial(_detection_rate, outcomes["evidence"].values, holds)
+    def interval(self, values: Floats, group: Ints) -> Interval:
+        """Clopper and Pearson's, for as many independent trials as the groups are worth."""
+        if (values % 1).any():
+            return Mean(0, 1).interval(values, group)
+        trials = _worth(values, group)
+        hits = values.mean() * trials
+        low = betaincinv(hits, trials - hits + 1, 0.025) if values.any() else 0.0
+        high = 1.0 if values.all() else betaincinv(hits + 1, trials - hits, 0.975)
+        return low, high
 
 
-def _of_ordered(statistic: Statistic, values: Floats, order: Ints, weights: Floats) -> Floats:
-    return statistic(values, weights[:, order])
+class Rms:
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        return np.sqrt(Mean()(values**2, weights))
+
+    def interval(self, values: Floats, group: Ints) -> Interval:
+        scale = values[-1] or 1.0
+        low, high = scale * np.sqrt(Mean(0).interval((values / scale) ** 2, group))
+        return low, high
 
 
-def _detection_rate(evidence: Floats, holds: Floats, weights: Floats) -> Floats:
-    """The share of targets with more evidence than all but `FALSE_ALARM_RATE` of the empty runs."""
-    empty = np.flatnonzero(holds == 0)
-    empty = empty[np.argsort(-evidence[empty])]
-    alarms = weights[:, empty].cumsum(axis=1)
-    threshold = evidence[empty][(alarms > FALSE_ALARM_RATE * alarms[:, -1:]).argmax(axis=1)]
-    found = (weights * holds * (evidence > threshold[:, None])).sum(axis=1)
-    return np.where(alarms[:, -1] > 0, found / (weights @ holds), np.nan)
+@dataclass(frozen=True)
+class Quantile:
+    level: float
+    least: float = 0.0
+
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        """As `numpy.quantile` would give with each value repeated by its weight."""
+        reached = weights.cumsum(axis=1)
+        rank = self.level * (reached[:, -1:] - 1)
+        low, high = (values[(reached > end(rank)).argmax(axis=1)] for end in (np.floor, np.ceil))
+        return np.where(reached[:, -1] > 0, low + (high - low) * (rank[:, 0] % 1), np.nan)
+
+    def interval(self, values: Floats, group: Ints) -> Interval:
+        """Woodruff's: the values between the limits of the share that lies under the quantile."""
+        if not group.any():
+            return self.least, np.inf
+        count, level = len(values), self.level
+        # Few groups show a tail's clustering poorly, so that of the middle counts too.
+        unders = (1.0 * (values <= np.quantile(values, it)) for it in (level, 0.5))
+        trials = min(_worth(under, group) for under in unders)
+        reach = _NORMAL_95 * np.sqrt(level * (1 - level) / trials)
+        skew = (1 - 2 * level) * (_NORMAL_95**2 - 1) / (6 * trials)
+        low, high = (_ranked(values, count * (level + skew + it) - 0.5) for it in (-reach, reach))
+        return max(low, self.least), high
 
 
-def _groups(outcomes: xr.Dataset) -> tuple[str, Ints]:
-    for level, enough in (("unit", _ENOUGH_UNITS), ("placement", 2)):
-        distinct, group = np.unique(outcomes[level].values, return_inverse=True)
-        if len(distinct) >= enough:
-            return level, group
-    return "run", np.arange(outcomes.sizes["run"])
-
-
-def _resamples(group: Ints) -> Iterator[Floats]:
-    """Blocks of weights (resample, run): how often each run's group was drawn."""
-    generator, count = np.random.default_rng(0), group.max() + 1
-    size = max(1, 2_000_000 // len(group))
+def resamples(groups: int, width: int = 0) -> Iterator[Floats]:
+    """Blocks (resample, group) of how often each was drawn, small enough to widen to `width`."""
+    generator, size = np.random.default_rng(0), max(1, 2_000_000 // max(groups, width))
     for start in range(0, _RESAMPLES, size):
         rows = min(size, _RESAMPLES - start)
-        drawn = generator.integers(count, size=(rows, count)) + count * np.arange(rows)[:, None]
-        times = np.bincount(drawn.ravel(), minlength=rows * count).reshape(rows, count)
-        yield times.astype(np.float64)[:, group]
+        drawn = generator.integers(groups, size=(rows, groups)) + groups * np.arange(rows)[:, None]
+        yield 1.0 * np.bincount(drawn.ravel(), minlength=rows * groups).reshape(rows, groups)
+
+
+def _student(group: Ints) -> float:
+    """The half-width in standard errors, where these are taken with no Bessel's correction."""
+    count = group.max() + 1
+    return float(stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1)))
+
+
+def _worth(hits: Floats, group: Ints) -> float:
+    """How many independent trials would scatter as much (Korn and Graubard, 1998)."""
+    scatter = np.square(np.bincount(group, hits - hits.mean())).sum()
+    if not hits.var() or not group.any():
+        return float(group.max() + 1)
+    widening = (_student(group) / _student(np.arange(len(hits)))) ** 2
+    return float(len(hits) / max(scatter / (len(hits) * hits.var()) * widening, 1))
+
+
+def _ranked(values: Floats, rank: float) -> float:
+    """The value at a rank from 0. Past either end it goes on by the outermost values' spread."""
+    inside = float(np.clip(rank, 0, len(values) - 1))
+    outer = values[-4:] if rank > 0 else values[:4]
+    return float(
+        np.interp(inside, range(len(values)), values) + 2 * (rank - inside) * np.ptp(outer)
+    )

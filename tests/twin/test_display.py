@@ -18,7 +18,7 @@ def test_fits_and_scores_display_their_values():
     assert f"{fit.position[7, 2]:.4g}" in fit._repr_html_()
     assert f"{fit.position[0, 2]:.4g}" in solvers.fit_dipole(points, readings[0])._repr_html_()
     scores = solvers.score(solvers.outcomes_of(bench, runs, {"position": fit.position}))
-    assert all(f"{value:.4g}" in scores._repr_html_() for value in scores.scores.values())
+    assert all(scores.value_text(name) in scores._repr_html_() for name in scores.scores)
     current = np.linspace(-0.1, 0.1, 12)
     angle = np.arctan(4e-7 * np.pi * 50 * current / (2 * 0.075) / 20e-6)
     assert ">20<" in solvers.fit_galvanometer(current, angle, 50, 0.075)._repr_html_()

@@ -1,0 +1,181 @@
+"""From the runs' outcomes to scores, and to the change in scores between two sets of outcomes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from solvers.scores.definitions import FALSE_ALARM_RATE, SCORES
+from solvers.scores.statistics import Interval, Quantile, Share, Statistic, resamples
+from twin.arrays import Bools, Floats, Ints
+from twin.display import html_table, text_table
+from twin.errors import InputError
+
+_ENOUGH_GROUPS = 10
+_HEADER = ("score", "value", "95% interval", "name")
+
+
+@dataclass(frozen=True)
+class Scores:
+    scores: dict[str, float]
+    intervals: dict[str, Interval]
+    """95% intervals."""
+    resampled: str
+    """What the intervals take as independent: "unit", "setup", "placement" or "run"."""
+    groups: int
+    """How many of those there are."""
+
+    def value_text(self, name: str) -> str:
+        return SCORES[name].text(self.scores[name])
+
+    def interval_text(self, name: str) -> str:
+        return SCORES[name].text(*self.intervals[name], like=self.scores[name])
+
+    def table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+        """A header and rows for people to read."""
+        return _HEADER, [
+            (SCORES[name].title, self.value_text(name), self.interval_text(name), name)
+            for name in self.scores
+        ]
+
+    @property
+    def caption(self) -> str:
+        return f"Intervals resample {plural(self.groups, self.resampled)}."
+
+    def __str__(self) -> str:
+        return f"{self.caption}\n\n{text_table(*self.table())}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.caption, *self.table())
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def score(outcomes: xr.Dataset) -> Scores:
+    """Each score that the outcomes allow, with its interval."""
+    samples = dict(_samples(outcomes))
+    if not samples.keys() - {"ok_share", "answered_share"}:
+        raise InputError("no run has a truth to score against")
+    level, group = _groups(outcomes)
+    scores = {name: sample.value for name, sample in samples.items()}
+    intervals = {name: _around(scores[name], it.interval(group)) for name, it in samples.items()}
+    return Scores(scores, intervals, level, int(group.max()) + 1)
+
+
+def change(before: xr.Dataset, after: xr.Dataset) -> Scores:
+    """Each score after less before, on the same runs. Pairing them narrows the intervals."""
+    first, second = dict(_samples(before)), dict(_samples(after))
+    level, group = _groups(before)
+    count = int(group.max()) + 1
+    scores, intervals = {}, {}
+    for name in [name for name in first if name in second]:
+        scores[name] = second[name].value - first[name].value
+        weights = (times[:, group] for times in resamples(count, len(group)))
+        draws = np.concatenate([second[name](it) - first[name](it) for it in weights])
+        ends = np.nanquantile(np.append(draws, scores[name]), [0.025, 0.975])
+        intervals[name] = _around(scores[name], ends if count > 1 else (-np.inf, np.inf))
+    return Scores(scores, intervals, level, count)
+
+
+def counted(outcomes: xr.Dataset, column: str) -> Floats:
+    """An outcome as the scores count it: a missing answer is as bad as the worst that was given.
+
+    It is at least the width of the bench for a position, and the whole of a field or a moment.
+    """
+    values = outcomes[column].values
+    if not np.isinf(values).any():
+        return values
+    least = 1.0
+    if column == "position_error":
+        least = 2 * np.nanmax(outcomes["distance"].values) or 1.0
+    elif column == "field_error":
+        least = np.nanmax(abs(outcomes["true_field"].values)) or 1.0
+    return np.where(np.isinf(values), values[np.isfinite(values)].max(initial=least), values)
+
+
+class _Sample:
+    """A statistic of the runs that have an outcome."""
+
+    def __init__(self, statistic: Statistic, values: Floats) -> None:
+        self._runs = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+        self._statistic, self._values, self._count = statistic, values[self._runs], len(values)
+
+    def __call__(self, weights: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self._statistic(self._values, weights[:, self._runs])
+
+    @property
+    def value(self) -> float:
+        return float(self(np.ones((1, self._count)))[0])
+
+    def interval(self, group: Ints) -> Interval:
+        return self._statistic.interval(self._values, _renumbered(group[self._runs]))
+
+
+class _Detections:
+    """The share of targets with more evidence than all but `FALSE_ALARM_RATE` of the empty runs."""
+
+    def __init__(self, evidence: Floats, holds: Bools) -> None:
+        self._evidence, self._holds = evidence, holds
+        empty = np.flatnonzero(~holds)
+        self._empty = empty[np.argsort(-evidence[empty])]
+
+    def __call__(self, weights: Floats) -> Floats:
+        alarms = weights[:, self._empty].cumsum(axis=1)
+        first_silent = (alarms > FALSE_ALARM_RATE * alarms[:, -1:]).argmax(axis=1)
+        found = self._evidence > self._evidence[self._empty[first_silent], None]
+        with np.errstate(invalid="ignore"):
+            share = (weights * found) @ self._holds / (weights @ self._holds)
+        return np.where(alarms[:, -1] > 0, share, np.nan)
+
+    @property
+    def value(self) -> float:
+        return float(self(np.ones((1, len(self._holds))))[0])
+
+    def interval(self, group: Ints) -> Interval:
+        """The doubt about the threshold and that about the share, added in quadrature."""
+        empty, targets = self._empty[::-1], self._evidence[self._holds]
+        evidence = self._evidence[empty].clip(-1e300, 1e300)
+        quantile = Quantile(1 - FALSE_ALARM_RATE, -np.inf)
+        lenient, strict = quantile.interval(evidence, _renumbered(group[empty]))
+        threshold = evidence[-1 - int(FALSE_ALARM_RATE * len(empty))]
+        share = Share().interval(1.0 * (targets > threshold), _renumbered(group[self._holds]))
+        moved = [np.mean(targets > strict), np.mean(targets > lenient)]
+        down, up = np.hypot(np.subtract(share, self.value), np.subtract(moved, self.value))
+        return max(self.value - down, 0), min(self.value + up, 1)
+
+
+def _samples(outcomes: xr.Dataset) -> Iterator[tuple[str, _Sample | _Detections]]:
+    for name, it in SCORES.items():
+        if it.column not in outcomes:
+            continue
+        if it.column == "evidence":
+            if 0 < (holds := outcomes["true_class"].values > 0).mean() < 1:
+                yield name, _Detections(outcomes["evidence"].values, holds)
+        elif not np.isnan(values := counted(outcomes, it.column)).all():
+            yield name, _Sample(it.statistic, values)
+
+
+def _groups(outcomes: xr.Dataset) -> tuple[str, Ints]:
+    """The highest level of which there are enough, and each run's number at it."""
+    unit, setup, placement = (outcomes[level].values for level in ("unit", "setup", "placement"))
+    # A user's table may number its setups and placements anew in each unit.
+    unit = _renumbered(unit)
+    setup = _renumbered(unit * len(unit) + _renumbered(setup))
+    placement = _renumbered(setup * len(unit) + _renumbered(placement))
+    if unit.max() + 1 >= _ENOUGH_GROUPS:
+        return "unit", unit
+    if _ENOUGH_GROUPS <= setup.max() + 1 <= placement.max():
+        return "setup", setup
+    return ("placement", placement) if placement.any() else ("run", np.arange(len(unit)))
+
+
+def _renumbered(numbers: Ints) -> Ints:
+    return np.unique(numbers, return_inverse=True)[1]
+
+
+def _around(value: float, ends: Interval | Floats) -> Interval:
+    return min(float(ends[0]), value), max(float(ends[1]), value)
