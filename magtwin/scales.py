@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from twin.arrays import Floats
 
 _COLUMNS = 1500
-_PREFIXES = {
+_PREFIXES: dict[str, dict[str, float]] = {
     "T": {"T": 1, "mT": 1e-3, "µT": 1e-6, "nT": 1e-9, "pT": 1e-12},
     "m": {"m": 1, "mm": 1e-3},
     "A": {"A": 1, "mA": 1e-3, "µA": 1e-6},

@@ -1,4 +1,4 @@
-"""The geometry that pictures of a bench need: outlines, sensors, the path and a map of the field."""
+"""What pictures of a bench need: outlines, sensors, the path and a map of the field."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from twin.bench.placed import carried
 from twin.ideal import carrier_pose
 from twin.poses import rotate
 from twin.scene import field_by_run
-from twin.sensors.array import SensorArray
 from twin.sources.base import Source
 from twin.sources.wave import SurfaceWave
 
@@ -73,8 +72,8 @@ class Scenery:
         """The (head, 3) of each sensor that has a place."""
         pose, places = carrier_pose(self.bench, travel), {}
         for name, sensor in self.bench.typical.sensors.items():
-            own = isinstance(sensor, SensorArray) and "head_positions"
-            if (heads := getattr(sensor, own or "position", None)) is not None:
+            heads = getattr(sensor, "head_positions", getattr(sensor, "position", None))
+            if heads is not None:
                 heads = np.reshape(heads, (-1, 3))
                 rides = sensor.mount == "rig"
                 places[name] = pose.origin + rotate(pose.rotation, heads) if rides else heads

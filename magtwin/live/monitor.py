@@ -20,6 +20,7 @@ from magtwin.live.estimator import Estimator
 from magtwin.live.history import History
 from magtwin.live.prediction import expected_bench, predicted
 from magtwin.scenery import Scenery, telling_run
+from solvers.methods.answers import Answers
 from twin.arrays import Floats
 from twin.bench.bench import Bench
 from twin.bench.draw import Draw
@@ -69,6 +70,10 @@ class Monitor:
     def can_move(self) -> bool:
         return self.devices.simulated and self.target is not None
 
+    @property
+    def answers(self) -> Answers | None:
+        return self.estimator.answers if self.estimator else None
+
     def run(self, seconds: float | None = None) -> None:
         self._until = math.inf if seconds is None else self.devices.now() + seconds
         with suppress(_Stopped), ExitStack() as stack:
@@ -117,7 +122,7 @@ class Monitor:
         with self.devices.world.reading() as world:
             draw, settings, travel = world.draw, world.settings, world.travel().item()
         if not self.devices.simulated:
-            draw = expected_bench(self.bench, draw, self.estimator and self.estimator.answers)
+            draw = expected_bench(self.bench, draw, self.answers)
         coils = [name for name, placed in draw.sources.items() if placed.supply]
         currents = {name: settings.coil_current(name).item() for name in coils}
         return Scenery(self.bench, draw, travel, currents)
@@ -159,7 +164,7 @@ class Monitor:
     def _show(self, piece: Capture) -> None:
         with self.devices.world.reading() as world:
             actual = world.draw
-        estimate = None if self.devices.simulated else self.estimator and self.estimator.answers
+        estimate = None if self.devices.simulated else self.answers
         expected = expected_bench(self.bench, actual, estimate)
         for name, block in piece.blocks.items():
             values = None

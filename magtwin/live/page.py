@@ -56,7 +56,7 @@ class LivePage:
         # Not periodic: on a slow machine, ticks would pile up in front of the user's clicks.
         self._document.add_timeout_callback(self._refresh, _REFRESH_MS)
         monitor, scenery = self._monitor, self._monitor.scenery()
-        answers = monitor.estimator.answers if monitor.estimator else None
+        answers = monitor.answers
         with self._document.models.freeze():
             self._status.text = self._status_html()
             self._health.text = _health_html(monitor)

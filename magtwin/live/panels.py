@@ -44,7 +44,7 @@ class Traces:
         self._source = ColumnDataSource(
             self._columns(np.empty(0), np.empty((0, 2, 0))), name="traces"
         )
-        self._span = Range1d(0, monitor.window)
+        self._span = Range1d(start=0, end=monitor.window)
         self._plot = plot = _plot(x_range=self._span, x_axis_label="time (s)", height=440)
         plot.sizing_mode = "stretch_width"
         self._read = [
@@ -73,7 +73,7 @@ class Traces:
         if self._shown != self._sensor.value:
             self._shown = self._sensor.value
             items = [(label, [line]) for label, line in zip(channels, self._read, strict=False)]
-            self._legend.items = [*items, ("the twin's prediction", self._twin)]  # type: ignore[list-item]
+            self._legend.items = [*items, ("the twin's prediction", self._twin)]
 
     @staticmethod
     def _columns(time: Floats, values: Floats) -> dict[str, Any]:
@@ -122,7 +122,7 @@ class FieldMap:
         plot.add_layout(legend, "above")
         self._mapped: tuple[object, ...] = (None, None)
         for event in (Tap, Pan) if monitor.can_move else ():
-            plot.on_event(event, lambda at: on_pointer(np.array([at.x, at.y]) * self.size))  # type: ignore[attr-defined]
+            plot.on_event(event, lambda at: on_pointer(np.array([at.x, at.y]) * self.size))
 
     def update(self, scenery: Scenery, answers: Answers | None) -> None:
         self._put(self._sensors, np.concatenate([np.empty((0, 3)), *scenery.sensors.values()]))
@@ -203,6 +203,7 @@ def _choices(monitor: Monitor) -> dict[str, tuple[str, dict[str, int]]]:
 
 
 def _plot(**options: Any) -> Any:
-    plot = figure(tools="", toolbar_location=None, min_border_left=60, **options)
+    options.update(tools="", toolbar_location=None, min_border_left=60)
+    plot = figure(**options)
     plot.axis.axis_label_text_font_style = "normal"
     return plot

@@ -49,7 +49,7 @@ class View:
     @property
     def estimate(self) -> Answers | None:
         """The method's latest answers."""
-        return self.monitor.estimator.answers if self.monitor.estimator else None
+        return self.monitor.answers
 
 
 @contextmanager

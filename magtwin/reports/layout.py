@@ -42,12 +42,12 @@ def draw_layout(axes: Any, scenery: Scenery) -> None:
     for name, middle, length in zip("xyz", (low + high) / 2, extent, strict=True):
         limits = (middle + np.array([-0.5, 0.5]) * length) / size
         axes.set(**{f"{name}lim": limits, f"{name}label": f"{name} ({unit})"})
-        getattr(axes, f"{name}axis").set_major_locator(
-            MaxNLocator(round(4 * length / extent.max()) + 1)
-        )
+        axis = getattr(axes, f"{name}axis")
+        axis.labelpad = 8
+        axis.set_major_locator(MaxNLocator(round(4 * length / extent.max()) + 1))
     _draw_shadows(axes, scenery, axes.get_zlim()[0], size)
-    axes.set_box_aspect(extent, zoom=0.95)
-    axes.view_init(elev=28, azim=-35 if extent[1] > extent[0] else -58)
+    axes.set_box_aspect(extent, zoom=0.9)
+    axes.view_init(elev=28, azim=-140 if extent[1] > extent[0] else -58)
     handles, labels = axes.get_legend_handles_labels()
     axes.figure.legend(
         handles[:_MOST_LABELS], labels[:_MOST_LABELS], loc="outside upper center", ncols=3
@@ -83,7 +83,10 @@ def draw_map(axes: Axes, scenery: Scenery) -> None:
     steps = (1,) if ratio > 200 else (1, 2, 5) if ratio > 12 else (1, 1.5, 2, 3, 5, 7)
     bar = axes.figure.colorbar(
         image,
-        cax=axes.inset_axes((1.03, 0, 0.04, 1)),
+        ax=axes,
+        fraction=0.05,
+        pad=0.03,
+        shrink=0.9,
         label=f"|B − uniform ambient field| ({field_unit})",
         ticks=LogLocator(subs=steps),
         format="{x:g}",

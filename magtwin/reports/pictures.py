@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -99,7 +100,7 @@ def _of_bench(bench: Bench, run: int | None, seed: int) -> Picture:
     travel = bench.typical.rig.path_length().item() / 4 if bench.rig.moves else 0.0
     scenery = Scenery(bench, bench.draw([number], seed), travel, _strongest_currents(recording))
 
-    def draw(figure: Figure) -> None:
+    def draw(figure: Any) -> None:
         above, below = figure.subfigures(2, height_ratios=(1.2, 1))
         left, right = above.subfigures(1, 2)
         draw_layout(left.add_subplot(projection="3d"), scenery)
@@ -126,7 +127,7 @@ def _of_recording(title: str, recording: xr.Dataset, run: int | None) -> Picture
         raise InputError(f"{title}: needs B with the dimensions run, sample and channel")
     if not recording.sizes["run"] or (run is not None and run not in recording.indexes["run"]):
         raise InputError(f"{title}: has no run {run or 0}")
-    index = 0 if run is None else int(recording.indexes["run"].get_indexer_for([run])[0])
+    index = 0 if run is None else int(recording.indexes["run"].get_indexer_for(pd.Index([run]))[0])
     most = int(np.clip(_MOST_SAMPLES / recording.sizes["sample"], 1, _MOST_RUNS))
     some = recording.isel(run=slice(most))
     across_runs = recording.sizes["sample"] == 1 < recording.sizes["run"] and run is None
@@ -142,7 +143,7 @@ def _of_recording(title: str, recording: xr.Dataset, run: int | None) -> Picture
     if several and not across_runs:
         panels.append(lambda axes: traces.draw_lengths(axes, some))
 
-    def draw(figure: Figure) -> None:
+    def draw(figure: Any) -> None:
         above, below = figure.subfigures(2, height_ratios=(1.7, 1 if panels else 0.01))
         _draw_run(above, readings, heading)
         for place, panel in enumerate(panels, 1):

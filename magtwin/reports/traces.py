@@ -124,7 +124,7 @@ def draw_spectrum(axes: Axes, series: Series) -> None:
     powers: dict[str, list[Floats]] = {}
     for component, values in zip(series.components, field.T, strict=True):
         if (good := np.isfinite(values)).any():
-            even = np.interp(grid, clock[good], values[good])
+            even: Floats = np.interp(grid, clock[good], values[good])
             length = min(len(grid), max(len(grid) // 4, 256), 16_384)
             frequency, power = welch(even, 1 / series.period, nperseg=length, detrend="linear")
             powers.setdefault(component, []).append(power[1:])
@@ -176,7 +176,8 @@ def _draw_field(axes: Axes, series: Series) -> None:
     clock, values = thinned(series.clock, field / size)
     for number, component in enumerate(series.components):
         first = series.components.index(component) == number
-        style = _style(len(field)) | {"alpha": 0.6 if len(series.components) > 6 else 1}
+        style = _style(len(field))
+        style["alpha"] = 0.6 if len(series.components) > 6 else 1
         axes.plot(
             clock, values[:, number], color=_colour(component), **style, label=component * first
         )
