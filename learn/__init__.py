@@ -2,5 +2,23 @@
 
 import lazy_loader
 
+from twin.errors import InputError as _InputError
+
 # The public names are in __init__.pyi. Each loads on first use, so that commands start fast.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+class _MissingExtraError(_InputError, ImportError):
+    pass
+
+
+def __getattr__(name: str) -> object:
+    try:
+        return _load(name)
+    except ModuleNotFoundError as error:
+        missing = str(error.name).partition(".")[0]
+        if missing not in ("torch", "safetensors"):
+            raise
+        raise _MissingExtraError(
+            f'networks need {missing}: in your clone of magtwin, run pip install ".[learn]"'
+        ) from None

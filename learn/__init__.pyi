@@ -1,7 +1,11 @@
+from .data import RunDataset as RunDataset
+from .data import RunStream as RunStream
+from .inference import predict as predict
 from .model import Model as Model
 from .model import load_model as load_model
 from .network import NETWORKS as NETWORKS
 from .network import Network as Network
+from .training.pipeline import train as train
 from .training.splits import split as split
 from .training.trainer import History as History
 from .training.trainer import Recipe as Recipe

@@ -37,6 +37,8 @@ class Model:
 
     network: Network
 
+    across_units = True  # Each run is answered by itself.
+
     @property
     def bench(self) -> Bench:
         """The nominal bench that it was trained for."""
@@ -44,20 +46,37 @@ class Model:
 
     def __call__(
         self, bench: Bench, calibration: xr.Dataset | None = None
-    ) -> Callable[[xr.Dataset], xr.Dataset]:
+    ) -> Callable[[xr.Dataset], Any]:
         if type(bench.task) is not type(self.bench.task):
             raise InputError(f"the model is for the task of {self.bench.name}, not of {bench.name}")
         if calibration is not None and not calibration.sizes.get("run"):
             calibration = None
         if calibration is not None:
             self.network.check_recording(calibration)
+        calibrated = self.network.eval().calibrated(calibration)
 
-        def predict(recording: xr.Dataset) -> xr.Dataset:
+        def predict(recording: xr.Dataset) -> Any:
             self.network.check_recording(recording)
             with torch.no_grad():
-                return self.network.eval().answer(recording, calibration)
+                return self.network.answer(recording, calibrated)
 
         return predict
+
+    def unseen_seed(self, seed: int) -> int:
+        """`seed`, or another if that is the seed of a dataset that it was trained on."""
+        return seed + 2**32 if str(seed) == self.network.notes.get("dataset_seed") else seed
+
+    def check_unseen(self, recording: xr.Dataset) -> None:
+        """Refuse to be scored on runs that it was trained on."""
+        if known := set(self.network.notes.get("fingerprints", "").split()):
+            for run, fingerprint in zip(
+                recording["run"].values, fingerprints(recording), strict=True
+            ):
+                if fingerprint in known:
+                    raise InputError(
+                        f"the model was trained on run {run} of this recording, so its score "
+                        "would flatter it; score it on other runs"
+                    )
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write model.json and weights.safetensors in the folder `path`."""
@@ -96,6 +115,12 @@ def load_model(path: PathLike) -> Model:
         raise InputError(f"{folder / CARD}: its settings do not describe its weights") from None
     network.notes = card.notes
     return Model(network.eval())
+
+
+def fingerprints(recording: xr.Dataset) -> list[str]:
+    """A short hash of each run's readings, which does not depend on its padding."""
+    runs = zip(recording["B"].values, recording["length"].values, strict=True)
+    return [hashlib.sha256(field[:length].tobytes()).hexdigest()[:12] for field, length in runs]
 
 
 def check_model_folder(path: PathLike, overwrite: bool) -> None:

@@ -26,16 +26,21 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.bench = bench.nominal()
         self.settings = settings
+        self._channels = channels_of(self.bench)
         self.notes: dict[str, Any] = {}
         """JSON values that say how it was trained. They are saved with it."""
 
+    def calibrated(self, calibration: xr.Dataset | None) -> Any:
+        """What `answer` needs of a unit's calibration runs; by default, the runs themselves."""
+        return calibration
+
     @abstractmethod
-    def answer(self, recording: xr.Dataset, calibration: xr.Dataset | None) -> xr.Dataset:
-        """The task's answers for runs of one unit, given that unit's calibration runs."""
+    def answer(self, recording: xr.Dataset, calibration: Any) -> Any:
+        """The task's answers for runs of one unit."""
 
     def check_recording(self, recording: xr.Dataset) -> None:
         """Refuse other channels or another rate than those of the bench that it was built for."""
-        wanted = [channel.name for channel in channels_of(self.bench)]
+        wanted = [channel.name for channel in self._channels]
         given = [str(name) for name in recording["channel"].values]
         if given != wanted:
             raise InputError(
@@ -46,9 +51,12 @@ class Network(nn.Module, ABC):
         self._check_rate(recording)
 
     def _check_geometry(self, recording: xr.Dataset) -> None:
-        channels = channels_of(self.bench)
+        channels = self._channels
         for key, unit, limit in (("position", " m", 1e-5), ("axis", "", 1e-3)):
-            wanted, given = np.array([getattr(it, key) for it in channels]), recording[key].values
+            wanted, given = (
+                np.array([getattr(it, key) for it in channels]),
+                recording.variables[key].values,
+            )
             if len(moved := np.flatnonzero((abs(given - wanted) > limit).any(axis=1))):
                 here, there = (it[moved[0]].round(5).tolist() for it in (wanted, given))
                 raise InputError(
@@ -59,7 +67,7 @@ class Network(nn.Module, ABC):
     def _check_rate(self, recording: xr.Dataset) -> None:
         if self.bench.sensors[self.bench.main_sensor].polled:
             return
-        steps = np.diff(recording["time"][:16].values, axis=1)
+        steps = np.diff(recording.variables["time"][:16].values, axis=1)
         if len(steps := steps[steps > 0]):
             rate = 1 / np.median(steps)
             if abs(rate / self.bench.rate - 1) > RATE_TOLERANCE:
@@ -73,6 +81,12 @@ NETWORKS: Registry[type[Network]] = Registry(
     "networks",
     {
         "pose": "learn.networks.pose:PoseNetwork",
+        "label": "learn.networks.label:LabelNetwork",
+        "field": "learn.networks.field:FieldNetwork",
+        "published-fcnn": "learn.published.coil_map:MapNetwork",
+        "published-resnet": "learn.published.iron_balls:FluxNetwork",
+        "published-needle": "learn.published.galvanometer:NeedleNetwork",
+        "published-recurrent": "learn.published.plates:WindowNetwork",
     },
 )
 
