@@ -84,8 +84,13 @@ def evaluated(model: Model, parameters: Floats, args: Sequence[np.ndarray], leng
     return readings.reshape(len(parameters), length)
 
 
-def descend(objective: Objective, start: Floats, iterations: int) -> tuple[Floats, Floats, Bools]:
-    """The minimum downhill of each `start`, its cost, and whether the descent came to rest."""
+def descend(
+    objective: Objective, start: Floats, iterations: int, least_gain: float = 1e-8
+) -> tuple[Floats, Floats, Bools]:
+    """The minimum downhill of each `start`, its cost, and whether the descent came to rest.
+
+    It rests once a step gains less than the share `least_gain` of the cost.
+    """
     parameters = np.clip(start, objective.low, objective.high)
     predicted = np.array(objective.predict(parameters))
     cost = objective.cost(parameters, predicted)
@@ -118,7 +123,7 @@ def descend(objective: Objective, start: Floats, iterations: int) -> tuple[Float
             rows, normal, gradient = rows[again], normal[again], gradient[again]
             if not len(rows):
                 break
-        resting = before - cost[moving] <= 1e-8 * cost[moving] + rounding[moving]
+        resting = before - cost[moving] <= least_gain * cost[moving] + rounding[moving]
         resting &= ~np.isin(moving, rows)
         converged[moving[resting]] = True
         moving = moving[~resting]

@@ -19,6 +19,10 @@ METHODS: Registry[Method] = Registry(
     {
         "physics": "solvers.methods.physics:physics",
         "physics-signed": "solvers.methods.physics:physics_signed",
+        "spline": "solvers.published.coil_map:spline",
+        "kriging": "solvers.published.coil_map:kriging",
+        "lm-segments": "solvers.published.coil_map:lm_segments",
+        "tangent-law": "solvers.published.galvanometer:tangent_law",
     },
 )
 

@@ -1,0 +1,83 @@
+"""The steady ambient field, from a needle that coils deflect or from magnetometers."""
+
+from functools import lru_cache
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from solvers.detection.background import Background, EmptyTwin
+from solvers.detection.observer import Observer
+from solvers.methods import Predict
+from solvers.methods.answers import Answers
+from solvers.methods.readout import Readout, unclipped
+from solvers.methods.whitened import downhill, fit_whitened
+from twin.arrays import Floats
+from twin.bench.bench import Bench
+from twin.sources.uniform import UniformField
+from twin.tasks import EstimateField
+
+_UNIT = 50e-6  # T. The fit's parameters are the field over this.
+_ANY_FIELD = np.full(3, 200.0)  # This prior only holds what no sensor sees.
+_START = np.array([0.3, 0.3, -0.9])
+_WORST_ERROR = 0.25
+
+
+@lru_cache(maxsize=4)
+def estimate_field(bench: Bench) -> Predict:
+    if bench.magnetometers:
+        return _FromMagnetometers(bench).predict
+    from solvers.methods.needle import FromNeedle
+
+    return FromNeedle(bench).predict
+
+
+class _FromMagnetometers:
+    """The uniform field that best explains the readings, less those of the bench's sources."""
+
+    def __init__(self, bench: Bench) -> None:
+        assert isinstance(bench.task, EstimateField)
+        self._task = bench.task
+        # A shift is a part of the field that is asked for, and no noise.
+        if "ambient.shift" in bench.effects():
+            bench = bench.changed({"ambient.shift": "off"})
+        self._observer = Observer(bench)
+        self._readout, self._background = (
+            Readout(self._observer),
+            Background(EmptyTwin(self._observer)),
+        )
+        self._noise = self._readout.noise(self._background.covariance(0))
+        # A magnitude does not add up: in a strong field, noise and other sources average out of it.
+        self._mean = self._background.mean * np.tile(
+            ~self._observer.is_total, self._observer.stations
+        )
+
+    @np.errstate(all="ignore")
+    def predict(self, recording: xr.Dataset) -> Answers:
+        cleaned, clipped = unclipped(self._observer, recording)
+        values, step = self._observer.features(cleaned) - self._mean, self._readout.cases_at_once
+        parts = [self._fit(values[i : i + step]) for i in range(0, len(values), step)]
+        field, error, explained = map(np.concatenate, zip(*parts, strict=True))
+        return {
+            "field": field,
+            "interval": field[:, None] + ndtri([0.025, 0.975]) * error[:, None],
+            "ok": explained & ~clipped & (error < _WORST_ERROR * abs(field)),
+        }
+
+    def _fit(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+        present, start = np.isfinite(values), np.tile(_START, (len(values), 1))
+        weights = present / (1e-3 * _UNIT)
+        start = downhill(self._signal, np.nan_to_num(values), weights, start, _ANY_FIELD, (), 20)[0]
+        errors = self._readout.errors(UniformField(field=_UNIT * start), len(start)) + self._noise
+        fit = fit_whitened(self._signal, values, errors, start, _ANY_FIELD)
+        field = self._task.of(_UNIT * fit.parameters)
+        slopes = (
+            self._task.of(_UNIT * (fit.parameters[:, None] + 1e-8 * np.eye(3))) - field[:, None]
+        ) / 1e-8
+        error = np.sqrt(np.einsum("ri,rij,rj->r", slopes, fit.covariance, slopes))
+        return np.where(present.any(axis=1), field, np.nan), error, fit.explained
+
+    def _signal(self, parameters: Floats) -> Floats:
+        return self._readout.ideal(
+            UniformField.model_construct(field=_UNIT * parameters), len(parameters)
+        )

@@ -1,0 +1,41 @@
+"""`physics`: for each task, the method that the nominal bench itself implies."""
+
+import xarray as xr
+
+from solvers.methods import Predict, across_units
+from solvers.methods.answers import task_of
+from twin.bench.bench import Bench
+from twin.errors import InputError
+from twin.tasks import Classify, EstimateField, Locate
+
+
+@across_units
+def physics(bench: Bench, calibration: xr.Dataset | None = None) -> Predict:
+    """Fit or match the bench's own model, weighing each reading by the errors that it states.
+
+    Where a modulated target is read in several sweeps, it uses each sensor's magnitude alone.
+    """
+    return _for_task(bench.nominal(), calibration, signed=False)
+
+
+@across_units
+def physics_signed(bench: Bench, calibration: xr.Dataset | None = None) -> Predict:
+    """`physics`, with the lock-in's signs too. It needs one phase reference for all sweeps."""
+    return _for_task(bench.nominal(), calibration, signed=True)
+
+
+def _for_task(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Predict:
+    task = task_of(bench)
+    if isinstance(task, EstimateField):
+        from solvers.methods.field import estimate_field
+
+        return estimate_field(bench)
+    if isinstance(task, Classify):
+        from solvers.methods.classify import classify
+
+        return classify(bench, calibration)
+    if isinstance(task, Locate):
+        from solvers.methods.locate import locate
+
+        return locate(bench, calibration, signed)
+    raise InputError(f"physics has no method for the task {type(task).__name__}")
