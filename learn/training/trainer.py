@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,7 +20,10 @@ Examples: TypeAlias = Mapping[str, Tensor]
 """Named tensors whose first axis is the example."""
 Module = TypeVar("Module", bound=nn.Module)
 
-_OPTIMISERS = {"adam": torch.optim.AdamW, "soap": Soap}
+_OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.AdamW, fused=True),
+    "soap": Soap,
+}
 _WARM_UP = 0.03
 
 
@@ -94,7 +98,7 @@ def fit(
                 history.validation.append(mean_loss(module, loss, validation, recipe.batch_size))
         if recipe.patience is not None and history.epochs_since_best == 0:
             state.keep_as_best()
-        checkpoints.save_if_due(state, asdict(history))
+        checkpoints.save_if_due(state, vars(history))
         if progress:
             progress(epoch + 1, recipe.epochs)
     if state.best:
@@ -108,7 +112,10 @@ def seeded(*keys: int) -> Iterator[None]:
     """Seed torch inside the block only. Build a module in one, to fix its first weights."""
     words = np.random.SeedSequence([key % 2**64 for key in keys]).generate_state(1)
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(int(words[0]))
+        # Not `torch.manual_seed`, which takes longer than a small epoch.
+        torch.default_generator.manual_seed(int(words[0]))
+        if torch.cuda.device_count():
+            torch.cuda.manual_seed_all(int(words[0]))
         yield
 
 
