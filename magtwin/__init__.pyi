@@ -6,3 +6,9 @@ from .comparison import compare as compare
 from .validation.loading import load_method as load_method
 from .validation.validate import Validation as Validation
 from .validation.validate import validate as validate
+from .studies.study import Study as Study
+from .studies.study import study as study
+from .demonstration import Demo as Demo
+from .demonstration import demo as demo
+from .validation.budget import Budget as Budget
+from .validation.budget import error_budget as error_budget

@@ -1,3 +1,5 @@
+from .bounds import Bound as Bound
+from .bounds import bound as bound
 from .calibration.array import ArrayCalibration as ArrayCalibration
 from .calibration.array import fit_array as fit_array
 from .calibration.tumble import fit_tumble as fit_tumble

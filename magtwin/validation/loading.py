@@ -5,7 +5,11 @@ import inspect
 import os
 import runpy
 import sys
-from functools import reduce
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +18,15 @@ from twin.errors import InputError, suggestion
 from twin.files import PathLike
 
 MethodLike: TypeAlias = Method | PathLike
+
+_LIBRARIES = (
+    "<",  # Frozen modules.
+    *(sysconfig.get_path(it) for it in ("stdlib", "purelib", "platlib")),
+    *(
+        str(Path(__file__).parents[2] / it) + os.sep
+        for it in ("twin", "solvers", "learn", "magtwin")
+    ),
+)
 
 
 def load_method(method: MethodLike) -> Method:
@@ -50,15 +63,43 @@ def _named(name: str) -> Any:
             raise InputError(f"{name}: name the function too, as in {name}:method")
         hint = suggestion(name, METHODS.names())
         raise InputError(f"{name}: is no method's name, module:function or saved network; {hint}")
-    names = _names_in(place)
+    with _blaming(name):
+        names = _names_in(place)
     first, *deeper = attribute.split(".")
     try:
-        return reduce(getattr, deeper, names[first])
+        return _guarded(name, reduce(getattr, deeper, names[first]))
     except (KeyError, AttributeError):
         functions = [key for key, value in names.items() if inspect.isfunction(value)]
         raise InputError(
             f"{place} has no {attribute}; {suggestion(attribute, functions)}"
         ) from None
+
+
+def _guarded(name: str, function: Any) -> Any:
+    """`function`, and the function that it returns, with their failures as bad input."""
+    if not callable(function):
+        return function
+
+    @wraps(function)
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        with _blaming(name):
+            return _guarded(name, function(*arguments, **options))
+
+    return guarded
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """A failure in a user's code becomes one line, with the last place outside any library."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [it for it in frames if not it.filename.startswith(_LIBRARIES)]
+        place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+        raise InputError(f"{name}: {type(error).__name__}{place}: {error}") from error
 
 
 def _names_in(place: str) -> dict[str, Any]:

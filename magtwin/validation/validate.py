@@ -1,24 +1,37 @@
-"""`validate`: a method's scores on a bench."""
+"""`validate`: a method's scores on a bench, and what limits them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+import numpy as np
 import xarray as xr
 
+from magtwin.validation.budget import Budget, error_budget
 from magtwin.validation.loading import MethodLike, load_method, method_name
 from magtwin.validation.runs import runs_on
 from magtwin.validation.scoring import Progress, outcomes_on
+from solvers.bounds import Bound, bound
 from solvers.methods.answers import task_of
 from solvers.scores import Scores, breakdowns, confusion, score
+from solvers.scores.summary import plural
 from twin.arrays import Ints
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
+from twin.display import html_table, text_table
+from twin.errors import InputError
 from twin.files import PathLike
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tasks import Classify
 
+if TYPE_CHECKING:
+    from magtwin.reports.page import Page
 
-@dataclass(frozen=True)
+_MOST_BUDGET_RUNS = 1000
+_PLACES = {"twin": "the twin", "virtual": "virtual devices", "emulated": "emulated instruments"}
+
+
+@dataclass(frozen=True, repr=False)
 class Validation(Scores):
     """`scores` and `intervals` by name, and what they came from."""
 
@@ -26,8 +39,11 @@ class Validation(Scores):
     method: MethodLike
     on: str
     seed: int
-    outcomes: xr.Dataset = field(repr=False)
+    outcomes: xr.Dataset
     """How each run went. `solvers.score(outcomes.isel(run=...))` scores a part of them."""
+    bound: Bound | None = None
+    budget: Budget | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def runs(self) -> int:
@@ -52,6 +68,38 @@ class Validation(Scores):
         """The scores by "class" and, for labels, by "height" and "speed"."""
         return breakdowns(self.outcomes, self.class_names) if self.class_names else {}
 
+    @property
+    def title(self) -> str:
+        return f"{self.method_name} on {self.bench.name}"
+
+    @property
+    def caption(self) -> str:
+        where = f"{_PLACES[self.on]}, seed {self.seed}" if self.on in _PLACES else self.on
+        ran = f"{self.title}: {plural(self.runs, 'run')} on {where}."
+        return " ".join([ran, super().caption, *self.notes])
+
+    def page(self) -> "Page":
+        """The report. `page().save(path)` writes it as one HTML file."""
+        from magtwin.reports.validation import validation_page
+
+        return validation_page(self)
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"{it[0]}\n\n{text_table(*it[1:])}" for it in self._tables())
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return "<br>".join(html_table(*table) for table in self._tables())
+
+    def _tables(self) -> list[tuple[str, list[str], list[list[str]]]]:
+        tables = [(self.caption, *self.table())]
+        if self.bound:
+            tables.append((self.bound.caption, *self.bound.table(self)))
+        if self.budget:
+            tables.append((self.budget.caption, *self.budget.table()))
+        return tables
+
 
 def validate(
     bench: BenchLike,
@@ -60,6 +108,7 @@ def validate(
     runs: int | None = None,
     seed: int = 0,
     *,
+    limits: bool = False,
     table: TableOptions = DEFAULTS,
     progress: Progress | None = None,
 ) -> Validation:
@@ -75,6 +124,8 @@ def validate(
         a dataset's folder or a table.
     runs
         How many measurement runs: by default 100, or all of a recording's.
+    limits
+        Also work out, on the twin, the Cramér–Rao `bound` and the error `budget`.
     table
         What a table's headings leave open, such as its unit.
     """
@@ -82,7 +133,23 @@ def validate(
     task_of(bench)
     loaded = load_method(method)
     outcomes = outcomes_on(bench, loaded, runs_on(bench, on, runs, seed, table), progress)
-    where = "a recording" if isinstance(on, xr.Dataset) else str(on)
-    return Validation(
-        **vars(score(outcomes)), bench=bench, method=method, on=where, seed=seed, outcomes=outcomes
+    where, scores = "a recording" if isinstance(on, xr.Dataset) else str(on), score(outcomes)
+    result = Validation(
+        **vars(scores), bench=bench, method=method, on=where, seed=seed, outcomes=outcomes
     )
+    units, wanted = len(np.unique(outcomes["unit"])), 10 * bench.levels.runs_per_unit
+    if scores.resampled != "unit":
+        more = f"; {wanted:,} runs would resample units" if where in _PLACES else ""
+        result.notes.append(
+            f"They hold for the {plural(units, 'unit')} here, not for others{more}."
+        )
+    if scores.scores.get("answered_share", 1) < 1:
+        result.notes.append("Missing answers count as the worst.")
+    if not limits:
+        return result
+    count = min(result.runs, _MOST_BUDGET_RUNS)
+    try:
+        result = replace(result, bound=bound(bench, result.runs, seed, progress=progress))
+    except InputError as error:
+        result.notes.append(f"No Cramér–Rao bound: {error}.")
+    return replace(result, budget=error_budget(bench, loaded, count, seed, progress=progress))

@@ -8,8 +8,8 @@ from solvers.scores.statistics import Mean, Quantile, Rms, Share, Statistic
 FALSE_ALARM_RATE = 0.01
 
 _UNITS: dict[str, dict[str, float]] = {
-    "m": {"m": 1, "mm": 1e-3, "µm": 1e-6},
-    "T": {"T": 1, "mT": 1e-3, "µT": 1e-6, "nT": 1e-9, "pT": 1e-12},
+    "m": {"mm": 1e-3, "µm": 1e-6, "nm": 1e-9},
+    "T": {"µT": 1e-6, "nT": 1e-9, "pT": 1e-12},
     "rad": {"°": math.pi / 180},
     "share": {"%": 0.01},
     "": {"": 1},
@@ -27,11 +27,11 @@ class Definition:
     def unit(self, value: float) -> tuple[str, float]:
         """The name and size of the unit to show `value` in."""
         units = [*_UNITS[self.dimension].items()]
-        return next((it for it in units if not 0 < abs(value) < 0.1 * it[1]), units[-1])
+        return next((it for it in units if not 0 < abs(value) < 0.01 * it[1]), units[-1])
 
-    def text(self, *values: float, like: float | None = None) -> str:
+    def text(self, *values: float, like: float = 0) -> str:
         """A value, or a range, in the unit that suits it or `like`."""
-        name, size = self.unit(values[0] if like is None else like)
+        name, size = self.unit(like or values[0])
         numbers = " to ".join(_three_figures(value / size) for value in values)
         return f"{numbers}{' ' * (name not in '°%')}{name}"
 

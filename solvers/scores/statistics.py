@@ -97,7 +97,7 @@ class Quantile:
             return self.least, np.inf
         count, level = len(values), self.level
         # Few groups show a tail's clustering poorly, so that of the middle counts too.
-        unders = (1.0 * (values <= np.quantile(values, it)) for it in (level, 0.5))
+        unders = (np.where(values <= np.quantile(values, it), 1.0, 0.0) for it in (level, 0.5))
         trials = min(_worth(under, group) for under in unders)
         reach = _NORMAL_95 * np.sqrt(level * (1 - level) / trials)
         skew = (1 - 2 * level) * (_NORMAL_95**2 - 1) / (6 * trials)
@@ -111,7 +111,8 @@ def resamples(groups: int, width: int = 0) -> Iterator[Floats]:
     for start in range(0, _RESAMPLES, size):
         rows = min(size, _RESAMPLES - start)
         drawn = generator.integers(groups, size=(rows, groups)) + groups * np.arange(rows)[:, None]
-        yield 1.0 * np.bincount(drawn.ravel(), minlength=rows * groups).reshape(rows, groups)
+        times = np.bincount(drawn.ravel(), minlength=rows * groups)
+        yield times.reshape(rows, groups).astype(np.float64)
 
 
 def _student(group: Ints) -> float:

@@ -13,7 +13,6 @@ from twin.display import html_table, text_table
 from twin.errors import InputError
 
 _ENOUGH_GROUPS = 10
-_HEADER = ("score", "value", "95% interval", "name")
 
 
 @dataclass(frozen=True)
@@ -26,16 +25,23 @@ class Scores:
     groups: int
     """How many of those there are."""
 
-    def value_text(self, name: str) -> str:
-        return SCORES[name].text(self.scores[name])
+    def value_text(self, name: str, like: float = 0) -> str:
+        """A score in the unit that suits it, or that suits the value `like`."""
+        return SCORES[name].text(self.scores[name], like=like)
 
-    def interval_text(self, name: str) -> str:
-        return SCORES[name].text(*self.intervals[name], like=self.scores[name])
+    def interval_text(self, name: str, like: float = 0) -> str:
+        return SCORES[name].text(*self.intervals[name], like=like or self.scores[name])
 
-    def table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    def text(self, name: str, like: float = 0) -> str:
+        """A score and its interval, or a dash if there is no such score."""
+        if name not in self.scores:
+            return "–"
+        return f"{self.value_text(name, like)} ({self.interval_text(name, like)})"
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
         """A header and rows for people to read."""
-        return _HEADER, [
-            (SCORES[name].title, self.value_text(name), self.interval_text(name), name)
+        return ["score", "value", "95% interval", "name"], [
+            [SCORES[name].title, self.value_text(name), self.interval_text(name), name]
             for name in self.scores
         ]
 

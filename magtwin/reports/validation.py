@@ -1,0 +1,145 @@
+"""The report of `validate`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from magtwin.reports.page import Page
+from magtwin.reports.score_plots import ERRORS, draw_confusion, draw_ecdf
+from solvers.scores import SCORES, class_table, counted
+from twin.arrays import Ints
+from twin.display import bench_facts
+
+if TYPE_CHECKING:
+    from magtwin.validation.budget import Budget
+    from magtwin.validation.validate import Validation
+
+_MOST_DOTS = 2000
+_BY_GROUP = (
+    *("accuracy", "detection_accuracy", "class_accuracy", "pass_detection_rate"),
+    "position_error_median_m",
+)
+
+
+def validation_page(result: "Validation") -> Page:
+    page = Page(result.title)
+    page.table([], bench_facts(result.bench).items())
+    add_results(page, result)
+    return page
+
+
+def add_results(page: Page, result: "Validation") -> None:
+    page.heading("Scores")
+    page.text(result.caption)
+    if result.on in ("twin", "virtual", "emulated"):
+        page.text("These runs are simulated. A score on the twin is not a score on hardware.")
+    page.table(*result.table())
+    _errors(page, result)
+    if result.confusion is not None:
+        _classes(page, result, result.confusion)
+    if result.bound:
+        page.heading("What the noise allows")
+        page.text(
+            f"{result.bound.caption} The first column holds if all but the target and the white "
+            "noise were known. In the second, only the spreads of the bench's other errors are "
+            "known, but for those that calibration runs could measure. Both are for a method that "
+            "answers each run by itself."
+        )
+        page.table(*result.bound.table(result))
+    if result.budget:
+        _budget(page, result.budget)
+
+
+def _errors(page: Page, result: "Validation") -> None:
+    outcomes = result.outcomes
+    columns = [it for it in ERRORS if it in outcomes and outcomes[it].notnull().any()]
+    if not columns:
+        return
+    page.heading("Errors")
+    bounds = (
+        dict(
+            zip(
+                ("white noise alone", "with the bench's errors"), result.bound.outcomes, strict=True
+            )
+        )
+        if result.bound
+        else {}
+    )
+    with page.figure("The share of runs within each error.", min(9, 6 * len(columns))) as figure:
+        panels = figure.subplots(1, len(columns), squeeze=False)[0]
+        for axes, column in zip(panels, columns, strict=True):
+            draw_ecdf(axes, outcomes, column, "the method")
+            for (name, drawn), style in zip(bounds.items(), (":", "--"), strict=False):
+                if column in drawn:
+                    draw_ecdf(axes, drawn, column, f"bound, {name}", color="0.35", linestyle=style)
+        if bounds:
+            handles = panels[0].get_legend_handles_labels()
+            figure.legend(*handles, loc="outside upper center", ncols=3)
+    if "position_error" in columns:
+        _where(page, result)
+
+
+def _where(page: Page, result: "Validation") -> None:
+    errors = counted(result.outcomes, "position_error") * 1e3
+    runs = np.flatnonzero(errors > 0)[:_MOST_DOTS]
+    true = result.outcomes["true_position"].values[runs] * 1e3
+    if not len(runs) or not np.isfinite(true).all():
+        return
+    with page.figure("Where the target was, and how far off the answer.") as figure:
+        panels = figure.subplots(1, 2)
+        for axes, up in zip(panels, (1, 2), strict=True):
+            dots = axes.scatter(true[:, 0], true[:, up], s=14, c=errors[runs], norm="log")
+            axes.set(xlabel="x (mm)", ylabel=f"{'xyz'[up]} (mm)")
+        bar = figure.colorbar(dots, ax=panels, label="position error (mm)", format="{x:g}")
+        if errors[runs].max() < 10 * errors[runs].min():
+            bar.ax.yaxis.set_minor_formatter("{x:g}")
+        else:
+            bar.ax.yaxis.set_minor_formatter("")
+
+
+def _classes(page: Page, result: "Validation", counts: Ints) -> None:
+    names, counted_as = result.class_names, "Samples" if "detection" in result.outcomes else "Runs"
+    page.heading("Classes")
+    side = min(2.2 + 0.35 * len(names), 8)
+    with page.figure(
+        f"{counted_as} by their true class and the answer.", side + 0.6, side
+    ) as figure:
+        draw_confusion(figure.add_subplot(), counts, names)
+    shares = np.transpose([*class_table(counts).values()])
+    rows = [
+        [name, *(f"{it:.1%}".replace("nan%", "–") for it in row)]
+        for name, row in zip(names, shares, strict=True)
+    ]
+    page.table(["class", "precision", "recall", "specificity", "F1"], rows)
+    shown = [name for name in _BY_GROUP if name in result.scores]
+    for by, groups in result.breakdowns.items():
+        rows = [[group, *map(it.text, shown)] for group, it in groups.items()]
+        page.table([f"by {by}", *(SCORES[name].title for name in shown)], rows)
+
+
+def _budget(page: Page, budget: "Budget") -> None:
+    page.heading("What each effect costs")
+    page.text(
+        f"{budget.caption} The other draws stay as they were, and the method is set up anew for "
+        "each. Changes do not add up, as one effect can hide another."
+    )
+    if budget.changes:
+        caption = "The change in each score with one effect off, and its 95% interval."
+        with page.figure(caption, height=1.2 + 0.24 * len(budget.changes)) as figure:
+            panels = figure.subplots(1, len(budget.leading), sharey=True, squeeze=False)[0]
+            for axes, name in zip(panels, budget.leading, strict=True):
+                _draw_changes(axes, budget, name)
+            panels[0].set_ylim(len(budget.changes) - 0.4, -0.6)
+    page.table(*budget.table())
+
+
+def _draw_changes(axes: Axes, budget: "Budget", name: str) -> None:
+    unit, size = SCORES[name].unit(budget.baseline.scores[name])
+    values = np.array([it.scores[name] for it in budget.changes.values()]) / size
+    ends = np.array([it.intervals[name] for it in budget.changes.values()]).T / size
+    reach = np.nan_to_num(abs(ends - values), posinf=0)
+    axes.barh(list(budget.changes), values, xerr=reach, color="#7fb0d8", error_kw={"lw": 1})
+    axes.axvline(0, color="0.3", linewidth=0.8)
+    axes.locator_params(axis="x", nbins=5)
+    axes.set_xlabel(f"change in {SCORES[name].title} ({unit.replace('%', 'points')})")

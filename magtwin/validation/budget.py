@@ -1,0 +1,132 @@
+"""The error budget: a method's scores on the same runs, with each effect switched off in turn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from magtwin.validation.loading import MethodLike, load_method
+from magtwin.validation.runs import DEFAULT_RUNS, runs_on
+from magtwin.validation.scoring import Progress, outcomes_on
+from solvers.methods.answers import task_of
+from solvers.scores import SCORES, Scores, change, score
+from twin.bench.bench import Bench
+from twin.bench.documents import OFF, holds
+from twin.bench.loading import BenchLike, load_bench
+from twin.display import html_table, text_table
+from twin.distributions import Distribution
+from twin.errors import InputError
+from twin.parts import Part
+from twin.tables.options import DEFAULTS
+from twin.units import UNITS
+
+EVERYTHING = "all of them"
+_NO_FLAWS = ("position", "field", "strength")  # Where these are drawn, it is by design.
+_LEADING = (
+    *("accuracy", "detection_accuracy", "class_accuracy"),
+    *("position_error_median_m", "position_error_rms_m", "field_error_rms_T"),
+)
+
+
+@dataclass(frozen=True)
+class Budget:
+    runs: int
+    baseline: Scores
+    """With everything on."""
+    without: dict[str, Scores]
+    """With each effect off, the one that costs most first, and last with all of them off."""
+    changes: dict[str, Scores]
+    """The same less the baseline, with intervals from the paired runs."""
+    failures: dict[str, str]
+    """Why there are no scores without an effect."""
+
+    @property
+    def leading(self) -> list[str]:
+        """The scores that tables show. The first ranks the effects."""
+        return _leading(self.baseline)
+
+    @property
+    def caption(self) -> str:
+        failures = "".join(
+            f" No scores without {key}: {why}." for key, why in self.failures.items()
+        )
+        return f"Error budget: {self.runs:,} runs on the twin, with each effect off.{failures}"
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header and rows for people to read."""
+        header, rows = ["switched off"], [["nothing"], *([key] for key in self.without)]
+        for name in self.leading:
+            header += [SCORES[name].title, "change (95% interval)"]
+            like = self.baseline.scores[name]
+            rows[0] += [self.baseline.value_text(name), ""]
+            for row in rows[1:]:
+                off, changed = self.without[row[0]], self.changes[row[0]]
+                row += [off.value_text(name, like), changed.text(name, like)]
+        return header, rows
+
+    def __str__(self) -> str:
+        return f"{self.caption}\n\n{text_table(*self.table())}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.caption, *self.table())
+
+
+def error_budget(
+    bench: BenchLike,
+    method: MethodLike = "physics",
+    runs: int = DEFAULT_RUNS,
+    seed: int = 0,
+    *,
+    progress: Progress | None = None,
+) -> Budget:
+    """What each of a bench's imperfections costs a method, which is set up anew without it."""
+    bench, loaded = load_bench(bench), load_method(method)
+    task_of(bench)
+
+    def outcomes(variant: Bench) -> xr.Dataset:
+        return outcomes_on(variant, loaded, runs_on(variant, "twin", runs, seed, DEFAULTS))
+
+    before, variants = outcomes(bench), dict(_switches(bench))
+    if len(variants) > 1:
+        variants[EVERYTHING] = {k: it for each in variants.values() for k, it in each.items()}
+    without, changes, failures = {}, {}, {}
+    for done, (key, switch) in enumerate(variants.items(), start=1):
+        try:
+            after = outcomes(bench.changed(switch))
+            without[key], changes[key] = score(after), change(before, after)
+        except InputError as error:
+            failures[key] = str(error)
+        if progress:
+            progress(done, len(variants))
+    baseline = score(before)
+    name = _leading(baseline)[0]
+    sign = -1 if SCORES[name].dimension == "share" else 1
+    order = sorted(without, key=lambda it: (it == EVERYTHING, sign * changes[it].scores[name]))
+    without, changes = ({key: table[key] for key in order} for table in (without, changes))
+    return Budget(runs, baseline, without, changes, failures)
+
+
+def _leading(scores: Scores) -> list[str]:
+    return [name for name in _LEADING if name in scores.scores][:2]
+
+
+def _switches(bench: Bench) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each effect, and the change that takes it away."""
+    effects = bench.effects()
+    clipping = [
+        f"sensors.{key}.range" for key, it in bench.magnetometers.items() if it.nonlinearity is None
+    ]
+    for key in effects + [key for key in clipping if holds(bench.document, key)]:
+        yield key, {key: OFF}
+    # What must stay can still scatter, as a coil's radius does. That is held at its middle.
+    parts: dict[str, tuple[Part, Part]] = {"ambient": (bench.ambient, bench.typical.ambient)}
+    for name, placed in bench.sources.items():
+        if f"sources.{name}" not in effects and name != getattr(bench.task, "target", None):
+            parts[f"sources.{name}"] = placed.source, bench.typical.sources[name].source
+    for place, (part, typical) in parts.items():
+        for name, quantity in part.quantities().items():
+            key, is_drawn = f"{place}.{name}", isinstance(getattr(part, name), Distribution)
+            if is_drawn and key not in effects and name not in _NO_FLAWS:
+                unit, size = next(iter(UNITS[quantity.dimension].items()))
+                yield key, {f"{key}_{unit}".removesuffix("_"): getattr(typical, name)[0] / size}
