@@ -72,7 +72,7 @@ class _Pace:
         now = time.perf_counter(), time.process_time()
         if self._made <= self._threads:  # The first shards may wait for the compiler.
             self._began = now
-        if self._made < 4 * self._threads:
+        if self._made < 2 * self._threads:
             return 0
         wall, busy = (end - start for start, end in zip(self._began, now, strict=True))
         return (wall - busy / self._threads) * left / (self._made - self._threads)

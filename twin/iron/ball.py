@@ -12,7 +12,8 @@ from twin.harmonics import INNER, harmonic_field
 from twin.iron import ball_series
 from twin.iron.base import Applied, Bodies, Iron, largest_distance, length, surface_statistics
 from twin.parts import Distance, Length, default
-from twin.sources.base import column, turned
+from twin.poses import rotate
+from twin.sources.base import column
 from twin.units import MU_0
 
 _DEGREES = (2, 4, 8, 16, 32, 64, 96)  # tried in turn, until the applied field fits
@@ -113,7 +114,7 @@ class Balls(Bodies):
             self.misfit[run, body] = max(self.misfit[run, body], misfit)
 
     def induced(self) -> Floats:
-        return self.polarisability * turned(self.matrix.swapaxes(-1, -2), self._central) / MU_0
+        return self.polarisability * rotate(self.matrix.swapaxes(-1, -2), self._central) / MU_0
 
     def eddy_polarisability(self, frequency: Floats) -> Floats:
         rate = 2 * np.pi * frequency * MU_0 * self.stacked("conductivity") * self.radius**2
@@ -121,7 +122,7 @@ class Balls(Bodies):
         return column(*[4 * np.pi * self._cube * np.where(rate > 0, change, 0.0)] * 3)
 
     def add_field(self, points: Floats, starts: Ints, out: Floats, bodies: Ints) -> None:
-        remanent = turned(self.matrix, self.remanent) * column(MU_0 / (4 * np.pi * self._cube))
+        remanent = rotate(self.matrix, self.remanent) * column(MU_0 / (4 * np.pi * self._cube))
         shapes = self.position, self.radius, self.hollow, self.mu_r, remanent
         table = ball_series.Table(*shapes, self._pool, self._offset, self._size, self._degree)
         ball_series.add_field(points, starts, out, bodies, table)

@@ -11,7 +11,8 @@ from twin.arrays import Floats, Ints
 from twin.compiled import compiled
 from twin.errors import InputError
 from twin.parts import Moment, Quantity, default
-from twin.sources.base import Source, column, turned
+from twin.poses import rotate
+from twin.sources.base import Source, column
 from twin.units import MU_0
 
 # Gives the field of everything but one body at [run, point, 3] places, in the runs named.
@@ -44,7 +45,7 @@ class Iron(Source):
         """The (..., 3, 3) tensor in m³, along the world's axes, from a uniform H to the moment."""
         batch = self.batch_shape
         principal = self.gather([self], (*batch, 1)[0]).polarisability.reshape(*batch, 1, 3)
-        return turned(self.matrix[..., None, :, :], self.matrix * principal)
+        return rotate(self.matrix[..., None, :, :], self.matrix * principal)
 
     def without_remanence(self) -> Self:
         """Return the same body, with a response that is linear in the applied field."""
@@ -107,7 +108,7 @@ class Bodies(ABC):
 
     def moments(self) -> Floats:
         """Return each body's whole dipole moment along the world's axes."""
-        return turned(self.matrix, self.induced() + self.remanent)
+        return rotate(self.matrix, self.induced() + self.remanent)
 
     def signal(self) -> Floats:
         """Return the size of each body's response, as a moment; not 0 in a pure gradient."""

@@ -17,7 +17,7 @@ from twin.iron import box_far
 from twin.iron.base import largest_distance, length
 from twin.iron.box_near import near_field
 from twin.iron.box_solve import Box, lobatto_grid, modes
-from twin.sources.base import turned
+from twin.poses import rotate
 
 TOP_DEGREE = 5  # of the applied potential: the field is followed up to its fourth derivative
 _GRID = lobatto_grid(7, 7, 7)
@@ -85,9 +85,9 @@ class Response:
             matrix, centre = poses[row, :9].reshape(3, 3), poses[row, 9:]
             with _serial_blas():
                 field = near_field(
-                    self.box, self._charge(amplitudes[row]), turned(matrix, points[near] - centre)
+                    self.box, self._charge(amplitudes[row]), rotate(matrix, points[near] - centre)
                 )
-            out[near] += turned(matrix.T / length(matrix[0]), field)
+            out[near] += rotate(matrix.T / length(matrix[0]), field)
 
 
 @lru_cache(maxsize=1024)

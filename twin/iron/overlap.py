@@ -7,7 +7,7 @@ import numpy as np
 from twin.arrays import Bools, Floats
 from twin.errors import InputError
 from twin.iron.base import Bodies, length
-from twin.sources.base import turned
+from twin.poses import rotate
 
 _SLACK = 1 - 1e-9  # bodies that only touch do not overlap
 
@@ -41,7 +41,7 @@ def check_apart(groups: Sequence[Bodies]) -> None:
 
 
 def _outside(offset: Floats, matrix: Floats, half: Floats) -> Floats:
-    return np.maximum(np.abs(turned(matrix.swapaxes(-1, -2), offset)) - half, 0)
+    return np.maximum(np.abs(rotate(matrix.swapaxes(-1, -2), offset)) - half, 0)
 
 
 def _boxes_meet(offset: Floats, a: Floats, a_half: Floats, b: Floats, b_half: Floats) -> Bools:

@@ -11,7 +11,8 @@ from twin.iron import box
 from twin.iron.base import Applied, Bodies, Iron, largest_distance, length, surface_statistics
 from twin.iron.box_solve import modes
 from twin.parts import PlacedError, Quantity
-from twin.sources.base import column, flattened, turned
+from twin.poses import rotate
+from twin.sources.base import column, flattened
 from twin.units import MU_0
 
 _MAX_ASPECT = 1e5
@@ -69,8 +70,8 @@ class Plates(Bodies):
 
     def _sample(self, body: int, runs: Ints, applied: Applied, offsets: Floats) -> Floats:
         """Return the applied field at offsets from the centre, both along the plate's own axes."""
-        points = self.position[runs, body, None] + turned(self.matrix[runs, body, None], offsets)
-        return turned(self._to_own[runs, body, None], applied(points, runs))
+        points = self.position[runs, body, None] + rotate(self.matrix[runs, body, None], offsets)
+        return rotate(self._to_own[runs, body, None], applied(points, runs))
 
     def _respond(self, body: int, runs: Ints, applied: Applied) -> Floats:
         samples = self._sample(body, runs, applied, self.half_size[runs, body, None] * box.PROBES)
@@ -90,7 +91,7 @@ class Plates(Bodies):
 
     def look_closer(self, body: int, applied: Applied, suspects: Floats) -> None:
         half = self.half_size[:, body, None]
-        offsets = turned(self._to_own[:, body, None], suspects - self.position[:, body, None])
+        offsets = rotate(self._to_own[:, body, None], suspects - self.position[:, body, None])
         thinnest = np.arange(3) == half.argmin(axis=-1)[..., None]
         under = [np.where(thinnest, side * half, np.clip(offsets, -half, half)) for side in (1, -1)]
         feet = np.concatenate(under, axis=1)
@@ -150,7 +151,7 @@ class Plates(Bodies):
         for body in bodies:
             half = self.half_size[runs, body]
             beyond = (
-                np.abs(turned(self._to_own[runs, body], points - self.position[runs, body])) - half
+                np.abs(rotate(self._to_own[runs, body], points - self.position[runs, body])) - half
             )
             distance = np.maximum(length(np.maximum(beyond, 0)), -beyond.max(axis=1))
             nearest = np.minimum(nearest, np.maximum(distance, 1e-3 * half.min(axis=1)))

@@ -86,12 +86,14 @@ class _Axis:
             np.arange(len(piece)) + piece.spread(first - piece.starts[:-1])
             for piece, first in zip(pieces, firsts, strict=True)
         ]
+        self._unused = np.flatnonzero(np.arange(self._width) >= self.lengths[:, None])
 
     def padded(self, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         shape = (len(self.lengths), self._width, *parts[0].shape[1:])
         if self._in_order:
             return parts[0].reshape(shape)
-        whole = padding((shape[0] * shape[1], *shape[2:]), parts[0].dtype)
+        whole = np.empty((shape[0] * shape[1], *shape[2:]), parts[0].dtype)
+        whole[self._unused] = padding((), whole.dtype)
         for rows, part in zip(self._rows, parts, strict=True):
             whole[rows] = part
         return whole.reshape(shape)

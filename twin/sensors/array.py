@@ -140,7 +140,7 @@ class SensorArray(Sensor):
         """(..., head, sensed axis) to (..., head, component)."""
         if self.axes != "total":
             return sensed
-        return np.sqrt(np.square(sensed).sum(axis=-1, keepdims=True))
+        return np.asarray(np.sqrt(np.square(sensed).sum(axis=-1, keepdims=True)))
 
     def combined(self, heads: Floats) -> Floats:
         """The heads' readings (..., head, component) as channels (..., channel)."""

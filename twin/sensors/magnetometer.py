@@ -168,9 +168,12 @@ def _leaning_axes(angles: Floats) -> Floats:
 def _project(
     field: Floats, carrier: Floats, flex: Floats, response: Floats, starts: Ints
 ) -> Floats:
-    """The world's field (sample, head, 3) along each head's axes. `flex` may be empty."""
+    """The world's field (sample, head, 3) along each head's axes. `flex` may be empty.
+
+    Three-axis signals take the place of `field`, which spares a pass through new memory.
+    """
     heads, axes = response.shape[1], response.shape[2]
-    signal = np.empty((len(field), heads, axes))
+    signal = field if axes == 3 else np.empty((len(field), heads, axes))
     for run in range(len(response)):
         rows = response[run]
         for sample in range(starts[run], starts[run + 1]):

@@ -10,6 +10,7 @@ from twin.arrays import Floats, Ints
 from twin.errors import InputError
 from twin.kernels.loop import Kernel
 from twin.parts import Current, FluxDensity, Moment, Part, PlacedError, Position, Quantity, default
+from twin.poses import rotate
 from twin.units import MU_0
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Source(Part):
         _ = self.batch_shape
 
     def to_world(self, vector: Floats) -> Floats:
-        return vector if self.orientation is None else turned(self.matrix, vector)
+        return vector if self.orientation is None else rotate(self.matrix, vector)
 
     def rows(self) -> Floats:
         """What the loop reads, (*batch, ..., n). Axes after the batch are more sources."""
@@ -116,7 +117,7 @@ class Source(Part):
     def add_field(self, points: Floats, starts: Ints, out: Floats) -> None:
         """Add B to `out`. Run r of the first batch axis owns points[starts[r] : starts[r + 1]]."""
         for single, own in self._with_points(starts):
-            local = turned(single.matrix.T, points[own] - single.position)
+            local = rotate(single.matrix.T, points[own] - single.position)
             field = np.asarray(single.local_field(local), dtype=np.float64)
             if field.shape != local.shape:
                 name = f"{type(self).__name__}.local_field"
@@ -227,9 +228,3 @@ def joined(blocks: Sequence[Floats], batch: tuple[int, ...] = ()) -> Floats:
 
 def flattened(matrix: Floats) -> Floats:
     return matrix.reshape(*matrix.shape[:-2], matrix.shape[-2] * matrix.shape[-1])
-
-
-def turned(matrix: Floats, vector: Floats) -> Floats:
-    """matrix @ vector, spelt out: the last bits of `matmul` depend on the size of the batch."""
-    x, y, z = (matrix[..., axis] * vector[..., axis, None] for axis in range(3))
-    return np.asarray(x + y + z)

@@ -9,7 +9,8 @@ from twin.kernels.dipole import MU_0_OVER_4PI
 from twin.kernels.loop import Kernel
 from twin.kernels.wire import PATH, SEGMENT
 from twin.parts import PlacedError, Quantity
-from twin.sources.base import Coil, column, flattened, joined, turned
+from twin.poses import rotate
+from twin.sources.base import Coil, column, flattened, joined
 
 
 class Polyline(Coil):
@@ -43,7 +44,7 @@ class Polyline(Coil):
     def rows(self) -> Floats:
         # Offsets from the first vertex keep the digits of a small path far from its `position`.
         first = self.vertices[..., 0, :]
-        spokes = turned(self.matrix[..., None, :, :], self.vertices - first[..., None, :])
+        spokes = rotate(self.matrix[..., None, :, :], self.vertices - first[..., None, :])
         blocks = [self.position + self.to_world(first), column(MU_0_OVER_4PI * self.ampere_turns)]
         if self.kernel is SEGMENT:
             blocks.append(spokes[..., 1, :])
