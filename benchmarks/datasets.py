@@ -16,7 +16,8 @@ import twin
 from benchmarks.harness import Row, best_time
 from twin.simulation import simulate_in_batches
 
-_RUNS = {"magnet-array": 1_000_000, "iron-balls": 4000, "galvanometer": 34_000, "plates": 6000}
+# Each takes one worker about 20 s, as a second process needs a second to start.
+_RUNS = {"magnet-array": 3_000_000, "iron-balls": 16_000, "galvanometer": 100_000, "plates": 12_000}
 
 _ALONE = """
 import re, sys, time, twin
@@ -31,7 +32,7 @@ def run(quick: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "set"
         for name, runs in _RUNS.items():
-            yield from _generating(twin.load_bench(name), runs // (4 if quick else 1), folder)
+            yield from _generating(twin.load_bench(name), runs // (40 if quick else 1), folder)
         if sys.platform == "linux":
             yield from _scaling(100_000 if quick else 300_000, folder)
         yield from _reading(50 if quick else 200, folder)
@@ -45,14 +46,15 @@ def _generating(bench: twin.Bench, runs: int, folder: Path) -> Iterator[Row]:
         return time.perf_counter() - began
 
     def simulate() -> None:
-        for _ in simulate_in_batches(bench, numbers, 0):
+        for _ in simulate_in_batches(bench, numbers[: len(numbers) // 10], 0):
             pass
 
-    one, two = (min(generate(workers) for _ in range(3)) * 1e6 / runs for workers in (1, 2))
+    twin.simulate(bench, 100)
+    one, two = (generate(workers) * 1e6 / runs for workers in (1, 2))
     numbers = twin.open_dataset(folder, calibration=True)["run"].values
     threads = twin.get_threads()
     twin.set_threads(1)
-    alone = best_time(simulate, least=2) * 1e6 / runs
+    alone = best_time(simulate, least=1) * 1e7 / runs
     twin.set_threads(threads)
     rate = sum(path.stat().st_size for path in folder.iterdir()) / runs / two
     yield Row(f"Generate {bench.name}, one worker", "µs a run", one, "simulating alone", alone)
