@@ -36,11 +36,14 @@ def read_text(path: PathLike, max_bytes: int = 2**30) -> str:
 
 
 def refuse_existing(path: PathLike, overwrite: bool = False) -> None:
-    """Raise if writing `path` would cost the user a file. Call it before long work."""
+    """Raise if writing `path` would fail or cost the user a file. Call it before long work."""
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder; name a file")
     if Path(path).exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or pass --overwrite")
+    folder = next(it for it in Path(path).absolute().parents if it.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write {path}: {folder} is not a folder that you may write in")
 
 
 @contextmanager
