@@ -1,0 +1,1 @@
+"""The four papers, rerun on the twin beside our methods."""

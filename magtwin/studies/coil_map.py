@@ -1,0 +1,172 @@
+"""The coil-map study: interpolation, fitted segments and the FCNN, beside our methods."""
+
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+import xarray as xr
+
+import learn
+import twin
+from learn.published import coil_map as fcnn
+from magtwin.studies.study import Size, Stage, Study, cuts
+from magtwin.studies.trials import ENDLESS, GUESS, Control, Trial, guess, side_by_side, simulated
+from magtwin.validation.loading import MethodLike, load_method
+from solvers.methods.answers import checked_answers
+from solvers.methods.maps import posed_map, true_map
+from solvers.published.coil_map import lm_segments, mesh_maps, pixels_of, read_map
+from solvers.published.maps import Interpolation
+from solvers.published.preprocessing import sensor_places
+from twin.arrays import Floats
+from twin.bench.bench import Bench
+from twin.recording import without_truth
+
+MESH_SIDES = (3, 7, 22, 32, 100)  # The squares nearest to 9, 50, 500, 1000 and 10,000 sensors.
+
+# As draws, and not plain numbers, these stay in the recording's truth, which the true map needs.
+_AS_TESTED = {
+    "sources.coil.length_mm": {"choice": [19], "per": "placement"},
+    "sources.coil.current_mA": {"choice": [50], "per": "placement"},
+}
+_EXAMPLE_POSE = {
+    "sources.coil.position_mm": [8, 29.5, 5],
+    "sources.coil.axis": [0, 1, 0],
+    "sources.coil.keep_inside_mm": "off",
+}
+_SHOWN = ("position_error_median_m", "position_error_p95_m", "angle_error_median_rad", "map_ssim")
+# The paper gives its angle errors as 13% and 2.5% of a full turn.
+_PUBLISHED = {
+    "fcnn-1": {"position_error_median_m": 5.528e-3, "angle_error_median_rad": 0.13 * 2 * np.pi},
+    "fcnn-0": {"position_error_median_m": 2.57e-3, "angle_error_median_rad": 0.025 * 2 * np.pi},
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    training_runs: int
+    epochs: int
+    test_runs: int
+    control_runs: int
+    our_runs: int | None = None
+    our_epochs: int | None = None
+
+
+PLANS = {
+    "quick": Plan(100, epochs=2, test_runs=24, control_runs=8, our_runs=2000, our_epochs=12),
+    "standard": Plan(2000, epochs=30, test_runs=1200, control_runs=200),
+    "paper": Plan(2000, epochs=200, test_runs=4800, control_runs=1000),
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    """The paper's one measured pose."""
+
+    recording: xr.Dataset
+    pixels: Floats
+    places: Floats
+    truth: Floats
+    mesh_maps: dict[Interpolation, dict[int, Floats]]
+    """By the count of flawless sensors."""
+    segments: Floats
+    maps: dict[str, Floats]
+    positions: dict[str, Floats]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoilMapStudy(Study):
+    example: Example
+    losses: dict[str, list[float]]
+    true_map_offset: float
+    """How far the true map's own centre of mass lies from the coil's centre, at the median."""
+
+
+def run(size: Size, seed: int, stage: Stage) -> CoilMapStudy:
+    plan, full = PLANS[size], PLANS["paper"]
+    bench = twin.load_bench("coil-map", {"levels.placements_per_setup": ENDLESS})
+    tested = bench.changed(_AS_TESTED)
+    test_runs = plan.training_runs + np.arange(plan.test_runs)
+    with stage("Simulating"):
+        training = simulated(bench, np.arange(plan.training_runs), seed)
+        test = simulated(tested, test_runs, seed)
+        control = simulated(tested, test_runs[: plan.control_runs], seed, field_on=False)
+    networks, losses = _published_networks(bench, training, plan, seed, stage)
+    with stage("Training our network") as progress:
+        ours = learn.train(
+            "coil-map", runs=plan.our_runs, epochs=plan.our_epochs, seed=seed, progress=progress
+        )
+    methods: dict[str, MethodLike] = {name: name for name in ("spline", "kriging", "lm-segments")}
+    methods |= networks | {"physics": "physics", "physics-signed": "physics-signed"}
+    methods |= {"network": ours, GUESS: guess(training)}
+    some = test.isel(run=slice(500))
+    offsets = read_map(bench, true_map(bench, some))["position"] - some["true_position"].values
+    return CoilMapStudy(
+        name="coil-map",
+        size=size,
+        seed=seed,
+        trials=[
+            Trial(
+                title="Fresh poses",
+                note="The coil is 19 mm long and carries 50 mA, which no method is told. The "
+                "number after fcnn is λ₁, the weight of SSIM in its loss. The FCNNs trained on "
+                "this unit; our network trained on others.",
+                shown=_SHOWN,
+                results=side_by_side(bench, methods, test, stage),
+                published=_PUBLISHED,
+                control=Control(
+                    note=f"The control repeats the first {plan.control_runs:,} poses.",
+                    shown=_SHOWN[:1],
+                    results=side_by_side(bench, methods, control, stage),
+                ),
+            )
+        ],
+        cuts=cuts(
+            ("Training maps", plan.training_runs, full.training_runs),
+            ("FCNN epochs", plan.epochs, full.epochs),
+            ("Test poses", plan.test_runs, full.test_runs),
+        ),
+        example=_example(bench, methods, test_runs[-1] + 1, seed),
+        losses=losses,
+        true_map_offset=float(np.median(np.linalg.norm(offsets, axis=1))),
+    )
+
+
+def _published_networks(
+    bench: Bench, training: xr.Dataset, plan: Plan, seed: int, stage: Stage
+) -> tuple[dict[str, MethodLike], dict[str, list[float]]]:
+    examples = fcnn.map_examples(bench, training)
+    recipe = replace(fcnn.RECIPE, epochs=plan.epochs, seed=seed)
+    methods: dict[str, MethodLike] = {}
+    losses = {}
+    for weight in fcnn.SSIM_WEIGHTS:
+        name = f"fcnn-{weight:g}"
+        with stage(f"Training {name}") as progress:
+            network, history = fcnn.train_map_network(bench, examples, weight, recipe, progress)
+        methods[name], losses[name] = learn.Model(network), history.training
+    return methods, losses
+
+
+def _example(bench: Bench, methods: dict[str, MethodLike], number: int, seed: int) -> Example:
+    posed = bench.changed(_AS_TESTED | _EXAMPLE_POSE)
+    recording = twin.simulate(posed, [number], seed)
+    public = without_truth(recording)
+    setting = bench.nominal(), public.isel(run=[])
+    maps, positions = {}, {}
+    for name in [name for name in methods if name != GUESS]:
+        answers = checked_answers(bench, public, load_method(methods[name])(*setting)(public))
+        position = answers["position"]
+        drawn = answers["map"] if "map" in answers else posed_map(bench, position, answers["axis"])
+        maps[name], positions[name] = drawn[0], position[0]
+    return Example(
+        recording=recording,
+        pixels=pixels_of(bench),
+        places=sensor_places(recording),
+        truth=true_map(posed, recording)[0],
+        mesh_maps={
+            kind: {side**2: mesh_maps(posed, recording, side, kind)[0] for side in MESH_SIDES}
+            for kind in get_args(Interpolation)
+        },
+        segments=lm_segments(*setting)(public)["segments"][0],
+        maps=maps,
+        positions=positions,
+    )

@@ -1,0 +1,132 @@
+"""What the studies share: one unit's runs, their field-off control, and scoring side by side."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+import twin
+from magtwin.studies.study import Stage
+from magtwin.validation.loading import MethodLike
+from magtwin.validation.validate import Validation, validate
+from solvers.methods import Method, Predict
+from solvers.methods.answers import Answers
+from solvers.scores import SCORES
+from twin.arrays import Floats, Ints
+from twin.bench.bench import Bench
+from twin.tasks import Classify, Label, Locate
+
+ENDLESS = 10**9  # As a count of placements or setups, it keeps every run on one unit.
+FIELD_OFF = "field off"
+GUESS = "guess"
+
+_TRAVEL_BINS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control:
+    """A trial's runs again, with the target's field switched off."""
+
+    note: str
+    shown: tuple[str, ...]
+    results: dict[str, Validation]
+
+    @property
+    def leaks(self) -> list[str]:
+        """The methods with a score whose interval is wholly better than that of the guess."""
+        guessed = self.results[GUESS]
+        return [
+            method
+            for method, result in self.results.items()
+            if any(_clearly_better(result, guessed, name) for name in self.shown)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """Several methods scored on the same runs."""
+
+    key: str = ""
+    """Empty for a study's main trial."""
+    title: str
+    note: str
+    shown: tuple[str, ...]
+    """The scores that its table shows."""
+    results: dict[str, Validation]
+    published: dict[str, dict[str, float]] = field(default_factory=dict)
+    control: Control | None = None
+
+    def label(self, method: str, field_off: bool = False) -> str:
+        """Such as "network", or "network (plates-fixed, field off)"."""
+        words = ", ".join(filter(None, [self.key, FIELD_OFF * field_off]))
+        return f"{method} ({words})" if words else method
+
+    def labelled(self) -> dict[str, Validation]:
+        controls = self.control.results if self.control else {}
+        return {self.label(method): result for method, result in self.results.items()} | {
+            self.label(method, field_off=True): result for method, result in controls.items()
+        }
+
+
+def side_by_side(
+    bench: Bench, methods: Mapping[str, MethodLike], recording: xr.Dataset, stage: Stage
+) -> dict[str, Validation]:
+    results = {}
+    for name, method in methods.items():
+        with stage(f"Scoring {name}") as progress:
+            results[name] = validate(bench, method, on=recording, progress=progress)
+    return results
+
+
+def simulated(bench: Bench, runs: Ints, seed: int, field_on: bool = True) -> xr.Dataset:
+    """Runs after their unit's calibration runs. With the field off, all else is the same.
+
+    The truth then still tells of the target, so whatever scores above a guess has found a leak.
+    """
+    recording = twin.simulate(bench, runs, seed, calibration=True)
+    if not field_on:
+        assert isinstance(bench.task, Locate)
+        absent = bench.changed({f"sources.{bench.task.target}.present": 0})
+        recording["B"] = twin.simulate(absent, runs, seed, calibration=True)["B"]
+    return recording
+
+
+def measurements(recording: xr.Dataset) -> xr.Dataset:
+    return recording.isel(run=recording["role"].values == "measurement")
+
+
+def guess(training: xr.Dataset) -> Method:
+    """The best that can be said without the readings, from the truth of the training runs."""
+
+    def method(bench: Bench, calibration: xr.Dataset) -> Predict:
+        if isinstance(bench.task, Label):
+            return _labels_by_travel(training, len(bench.task.class_names(bench)))
+        usual = {"position": np.nanmedian(training["true_position"], axis=0), "axis": [1, 0, 0]}
+        if isinstance(bench.task, Classify):
+            usual["class"] = np.bincount(training["true_class"]).argmax()
+        return lambda recording: {key: [it] * recording.sizes["run"] for key, it in usual.items()}
+
+    return method
+
+
+def _clearly_better(one: Validation, other: Validation, name: str) -> bool:
+    (low, high), (other_low, other_high) = one.intervals[name], other.intervals[name]
+    return low > other_high if SCORES[name].dimension == "share" else high < other_low
+
+
+def _labels_by_travel(training: xr.Dataset, classes: int) -> Predict:
+    """The stage's position is no reading, and it tells where targets tend to lie."""
+    travel = training["stage"].values
+    edges = np.linspace(np.nanmin(travel), np.nanmax(travel), _TRAVEL_BINS + 1)[1:-1]
+    # As in the scores: only runs with a target count, and each as much as any other.
+    counted = np.isfinite(travel) & (training["true_class"].values > 0)[:, None]
+    weights = counted / training["length"].values[:, None]
+    shares: Floats = np.zeros((_TRAVEL_BINS, classes))
+    np.add.at(shares, (np.digitize(travel, edges), training["true_label"].values), weights)
+
+    def predict(recording: xr.Dataset) -> Answers:
+        here = shares[np.digitize(recording["stage"].values, edges)]
+        return {"label": here.argmax(axis=-1), "detected": 2 * here[..., 0] < here.sum(axis=-1)}
+
+    return predict
