@@ -30,7 +30,7 @@ class Plan:
 
 
 PLANS = {
-    "quick": Plan(depths=(3,), epochs=200, experiments=20, our_runs=200),
+    "quick": Plan(depths=(3,), epochs=1000, experiments=20, our_runs=200),
     "standard": Plan(depths=needle.DEPTHS, epochs=2500, experiments=500),
     "paper": Plan(depths=needle.DEPTHS, epochs=2500, experiments=2000),
 }
@@ -143,8 +143,9 @@ def _trials(
             title="Fresh experiments",
             note="Each is on another unit. Model C learned from one earlier experiment, and its "
             "answer is the mean of its outputs. Its target is computed from its own inputs, so it "
-            "learns the tangent law and gets no closer to the true field than that does. The "
-            "paper's figures are how far the means of its one experiment lie from its reference.",
+            "learns the tangent law and gets no closer to the true field than that does, unless it "
+            "leans towards the field that it was trained at. The paper's figures are how far "
+            "the means of its one experiment lie from its reference.",
             shown=_SHOWN,
             results=side_by_side(bench, methods, here, stage),
             published={

@@ -37,7 +37,8 @@ def add_figures(page: Page, study: IronBallsStudy) -> None:
         left.set(xlabel="x, north (m)", ylabel="y, west (m)", aspect="equal")
         losses = {"training": study.history.training, "test": study.history.validation}
         draw_losses(right, losses, "cross-entropy")
-        figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
+        for axes in (left, right):
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
 def _confusions(page: Page, trial: Trial, names: list[str]) -> None:
@@ -61,8 +62,8 @@ def _one_pass(page: Page, study: IronBallsStudy) -> None:
     places = np.linspace(-PASS_WINDOW / 2, PASS_WINDOW / 2, PASS_POSITIONS)
     caption = (
         "One pass by the largest ball. Left: one channel before and after filtering and "
-        "resampling. Right: the tensor, each row less its mean. The sled's wobble, common to all "
-        "the sensors, hides the ball."
+        "resampling. Right: the tensor, each row less its mean. The bands that all the sensors "
+        "share are the sled's wobble; the ball shows in the nearest sensors alone."
     )
     with page.figure(caption) as figure:
         left, right = figure.subplots(1, 2)

@@ -56,7 +56,9 @@ class Plan:
 
 
 PLANS = {
-    "quick": Plan(50, 24, _HURRIED, (1,), 1, (16, 64), our_runs=200, our_epochs=3),
+    "quick": Plan(
+        50, 24, replace(_HURRIED, epochs=2), (1,), 2, (16, 64), our_runs=200, our_epochs=3
+    ),
     "standard": Plan(900, 1000, replace(_HURRIED, epochs=12), (1, 3), 4, (16, 64, 256)),
     "paper": Plan(
         900, 2000, recurrent.RECIPE, (1, 3, 5, 7, 9), 300, (10, 30, 64, 128, 300, 1000, 2000)
@@ -221,8 +223,8 @@ def _fixed_trial(rerun: Rerun, sets: Sets) -> Trial:
         results=rerun.results(sets),
         published={"lstm": dict(zip(_SHOWN, (0.9923, 0.9807), strict=True))},
         control=Control(
-            note="For the control, the networks were trained anew with the plate's field off. What "
-            "they gain over the guess comes from recognising each plate's setup.",
+            note="For the control, the networks were trained anew with the plate's field off. They "
+            "can still tell the plates apart by the tilt and offset of each one's setup.",
             shown=_SHOWN,
             results=rerun.results(rerun.fixed_sets(field_on=False)),
         ),

@@ -88,7 +88,7 @@ def _sweep(page: Page, study: PlatesStudy) -> None:
 
 
 def _depths(page: Page, study: PlatesStudy) -> None:
-    caption = "Accuracy without overlap: the paper's on its own data (dashed), and our reruns'."
+    caption = "Accuracy without overlap: the paper's on its own data (dashed), and ours."
     with page.figure(caption, height=3.2) as figure:
         for number, (axes, role) in enumerate(zip(figure.subplots(1, 2), SCORE_OF, strict=True)):
             for colour, ((cell, both_ways), published) in enumerate(_PUBLISHED.items()):

@@ -1,6 +1,6 @@
 """What every study's report starts with, and the same as plain text."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from matplotlib.axes import Axes
 
@@ -9,10 +9,11 @@ from magtwin.studies.study import SIMULATED, Study
 from magtwin.studies.trials import FIELD_OFF, GUESS, Control, Trial
 from magtwin.validation.validate import Validation
 from solvers.scores import SCORES
-from twin.display import text_table
+from solvers.scores.summary import plural
+from twin.display import html_table, text_table
 
 _NONE = "–"
-_CUTS_HEADER = ("what is cut", "here", "in the paper")
+_CUTS_HEADER = ("what is cut", "here", "at paper size")
 _TYPICAL = {"m": 1e-3, "T": 1e-6}  # These fix a column's unit.
 
 
@@ -43,6 +44,11 @@ def summary_text(study: Study) -> str:
     return "\n\n".join(blocks)
 
 
+def summary_html(study: Study) -> str:
+    tables = (html_table(it.title, _header(it), _rows(it, intervals=True)) for it in study.trials)
+    return "".join([f"<p>{SIMULATED}</p>", *tables])
+
+
 def formatted(name: str, *values: float) -> str:
     """A score or its interval. Shares have two decimals, as published ones lie so near 100%."""
     definition = SCORES[name]
@@ -51,9 +57,9 @@ def formatted(name: str, *values: float) -> str:
     return definition.text(*values, like=_TYPICAL.get(definition.dimension))
 
 
-def draw_losses(axes: Axes, losses: Mapping[str, Iterable[float]], label: str) -> None:
+def draw_losses(axes: Axes, losses: Mapping[str, Sequence[float]], label: str) -> None:
     for name, values in losses.items():
-        axes.plot(*zip(*enumerate(values, 1), strict=True), label=name, linewidth=1)
+        axes.plot(range(1, len(values) + 1), values, label=name, linewidth=1)
     axes.set(xlabel="epoch", ylabel=label)
     axes.locator_params(axis="x", integer=True)
 
@@ -67,7 +73,8 @@ def _size_note(study: Study) -> str:
 
 def _runs_of(trial: Trial) -> str:
     result = next(iter(trial.results.values()))
-    return f"{result.runs:,} runs, with 95% intervals in brackets. {result.caption}"
+    groups = plural(result.groups, result.resampled)
+    return f"{result.runs:,} runs; in brackets are 95% intervals over {groups}."
 
 
 def _verdict(control: Control) -> str:
@@ -102,9 +109,8 @@ def _rows(trial: Trial, intervals: bool) -> Iterator[list[str]]:
 def _cell(result: Validation | None, name: str, with_interval: bool) -> str:
     if result is None or name not in result.scores:
         return _NONE
-    parts = [formatted(name, result.scores[name])]
-    if with_interval:
-        parts.append(f"({formatted(name, *result.intervals[name])})")
-    return " ".join(
-        part.replace(" ", "\N{NO-BREAK SPACE}") if with_interval else part for part in parts
-    )
+    value = formatted(name, result.scores[name])
+    if not with_interval:
+        return value
+    interval = formatted(name, *result.intervals[name]).rstrip(" %°µTm")
+    return " ".join(it.replace(" ", "\N{NO-BREAK SPACE}") for it in (value, f"({interval})"))

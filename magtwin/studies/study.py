@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
-import learn
 from twin.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -80,6 +80,11 @@ class Study:
 
         return summary_text(self)
 
+    def _repr_html_(self) -> str:
+        from magtwin.studies.report import summary_html
+
+        return summary_html(self)
+
     def page(self) -> "Page":
         """The report. `page().save(path)` writes it as one HTML file."""
         from magtwin.studies.report import summary_page
@@ -99,7 +104,10 @@ def study(name: str, size: Size = "quick", seed: int = 0, *, stage: Stage | None
         raise InputError(f"no study named {name!r}; {suggestion(name, STUDIES)}")
     if size not in get_args(Size):
         raise InputError(f"no size named {size!r}; {suggestion(size, get_args(Size))}")
-    _ = learn.fit  # Without torch, this says what to install.
+    if missing := [it for it in ("torch", "safetensors", "pytorch_msssim") if not find_spec(it)]:
+        raise InputError(
+            f'studies need {missing[0]}: in your clone of magtwin, run pip install ".[learn]"'
+        )
     module = import_module(f"magtwin.studies.{name.replace('-', '_')}")
     found: Study = module.run(size, seed, stage or (lambda title: nullcontext()))
     return found
