@@ -12,7 +12,7 @@ from magtwin.validation.validate import Validation, validate
 from twin.bench.loading import load_bench
 from twin.files import PathLike, refuse_existing
 
-_BENCH, _UNITS = "magnet-array", 10
+_BENCH, _UNITS, _PLACEMENTS = "magnet-array", 10, 20
 NEXT_STEPS = f"""\
 magtwin init {_BENCH}                    # copy the bench, to edit
 magtwin validate {_BENCH}.toml           # score your copy
@@ -43,9 +43,8 @@ def demo(
     """
     if out:
         refuse_existing(out, overwrite)
-    bench = load_bench(_BENCH)
-    runs = _UNITS * bench.levels.runs_per_unit
-    result = validate(bench, runs=runs, seed=seed, limits=True, progress=progress)
+    bench = load_bench(_BENCH, {"levels.placements_per_setup": _PLACEMENTS})
+    result = validate(bench, runs=_UNITS * _PLACEMENTS, seed=seed, limits=True, progress=progress)
     page = _page(result)
     path = page.save(out or "magtwin-demo.html", overwrite) if out or overwrite else _keep(page)
     return Demo(result, path)
@@ -55,7 +54,7 @@ def _page(result: Validation) -> Page:
     page, picture = Page("magtwin: locating a magnet"), show(result.bench, seed=result.seed)
     page.text(
         f"magtwin simulated {_UNITS} arrays of 16 magnetometers, each with its own errors of gain "
-        f"and mounting, and put a magnet under them in {result.runs} places. A solver that knows "
+        f"and mounting, and put a magnet under each in {_PLACEMENTS} places. A solver that knows "
         "only the design then found the magnet from the readings, and was scored against the truth."
     )
     with page.figure(picture.caption, 10, 8) as figure:

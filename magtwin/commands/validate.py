@@ -56,7 +56,7 @@ def validate(
         result = magtwin.validate(
             loaded, method, on, runs, seed, limits=limits, table=table, progress=advance
         )
-    last = "--out report.html adds plots, the Cramér–Rao bound and an error budget."
+    last = "--out report.html writes a report, with plots and what limits the bench."
     if out:
         last = f"Wrote {result.page().save(out, overwrite)}."
     emit(as_dict(result) | {"out": out}, f"{result}\n\n{last}", as_json)

@@ -18,6 +18,7 @@ from twin.display import html_table, text_table
 from twin.distributions import Distribution
 from twin.errors import InputError
 from twin.parts import Part
+from twin.recording import without_truth
 from twin.tables.options import DEFAULTS
 from twin.units import UNITS
 
@@ -80,12 +81,18 @@ def error_budget(
     *,
     progress: Progress | None = None,
 ) -> Budget:
-    """What each of a bench's imperfections costs a method, which is set up anew without it."""
+    """What each of a bench's imperfections costs a method, which is set up anew without it.
+
+    An effect that changes no reading of these runs, such as a range never reached, is left out.
+    """
     bench, loaded = load_bench(bench), load_method(method)
     task_of(bench)
 
     def outcomes(variant: Bench) -> xr.Dataset:
         return outcomes_on(variant, loaded, runs_on(variant, "twin", runs, seed, DEFAULTS))
+
+    def seen(variant: Bench) -> Iterator[xr.Dataset]:
+        return map(without_truth, runs_on(variant, "twin", runs, seed, DEFAULTS).batches)
 
     before, variants = outcomes(bench), dict(_switches(bench))
     if len(variants) > 1:
@@ -93,8 +100,10 @@ def error_budget(
     without, changes, failures = {}, {}, {}
     for done, (key, switch) in enumerate(variants.items(), start=1):
         try:
-            after = outcomes(bench.changed(switch))
-            without[key], changes[key] = score(after), change(before, after)
+            variant = bench.changed(switch)
+            if not all(map(xr.Dataset.equals, seen(bench), seen(variant))):
+                after = outcomes(variant)
+                without[key], changes[key] = score(after), change(before, after)
         except InputError as error:
             failures[key] = str(error)
         if progress:

@@ -42,11 +42,9 @@ def runs_on(
             raise InputError(f"{on}: no such file{hint}")
         if on in _BACKINGS or Path(on).suffix.lower() == ".toml":
             return recorded(_from_devices(bench, on, runs or DEFAULT_RUNS, seed), None)
-        if Path(on).is_dir():
-            on = twin.open_dataset(on, calibration=True)
     from twin.tables.recordings import load_recording
 
-    return recorded(load_recording(on, bench, table), runs)
+    return recorded(load_recording(on, bench, table, calibration=True), runs)
 
 
 def simulated(bench: Bench, runs: int, seed: int) -> Runs:

@@ -151,5 +151,5 @@ def validate(
     try:
         result = replace(result, bound=bound(bench, result.runs, seed, progress=progress))
     except InputError as error:
-        result.notes.append(f"No Cramér–Rao bound: {error}.")
+        result.notes.append(f"Left out: {error}.")
     return replace(result, budget=error_budget(bench, loaded, count, seed, progress=progress))

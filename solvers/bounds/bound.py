@@ -52,11 +52,17 @@ class Bound:
     @property
     def caption(self) -> str:
         known = f" It takes as known: {', '.join(self.left_out)}." if self.left_out else ""
-        return f"Cramér–Rao bound at the truth of {len(self.runs):,} runs on the twin.{known}"
+        return (
+            f"Cramér–Rao bound at the truth of {len(self.runs):,} runs on the twin, as a mean over "
+            f"all units: a few lucky ones can beat it.{known}"
+        )
 
     def table(self, reached: Scores | None = None) -> tuple[list[str], list[list[str]]]:
         """A header and rows for people to read, beside the scores that a method `reached`."""
-        columns = {"white noise alone": self.noise_alone, "with bench's errors": self.with_errors}
+        columns = {
+            "white noise alone": self.noise_alone,
+            "with the bench's errors": self.with_errors,
+        }
         columns |= {"the method": reached} if reached else {}
         rows = [
             [SCORES[name].title, *(it.text(name) for it in columns.values())]
@@ -86,7 +92,7 @@ def bound(
     if not isinstance(task_of(bench), Locate | EstimateField):
         raise InputError(f"there is no bound for the task {type(bench.task).__name__}")
     if not white_variance(bench.typical.sensors[bench.main_sensor]).any():
-        raise InputError(f"sensors.{bench.main_sensor} has no white noise, so there is no bound")
+        raise InputError(f"the bound needs white noise, and sensors.{bench.main_sensor} has none")
     unknowns = unknowns_of(without_rounding(bench), seed)
     each = len(unknowns) * bench.rehearsal.values_per_run
     if len(unknowns) > MAX_UNKNOWNS or each > MAX_DERIVATIVES:
@@ -142,7 +148,7 @@ def _with_target(bench: Bench, runs: Ints, seed: int, most: int) -> Ints:
     if isinstance(bench.task, Locate):
         runs = runs[bench.draw(runs, seed).sources[bench.task.target].is_present]
     if not len(runs):
-        raise InputError("no run holds a target, so there is no bound")
+        raise InputError("the bound needs a run that holds a target")
     return np.sort(runs[:most])
 
 

@@ -29,11 +29,17 @@ class Definition:
         units = [*_UNITS[self.dimension].items()]
         return next((it for it in units if not 0 < abs(value) < 0.01 * it[1]), units[-1])
 
-    def text(self, *values: float, like: float = 0) -> str:
-        """A value, or a range, in the unit that suits it or `like`."""
-        name, size = self.unit(like or values[0])
-        numbers = " to ".join(_three_figures(value / size) for value in values)
-        return f"{numbers}{' ' * (name not in '°%')}{name}"
+    def text(self, *values: float, like: float = 0, unit: bool = True) -> str:
+        """A value or a range, in the unit and to the three figures that suit it or `like`."""
+        like = abs(like or values[0])
+        name, size = self.unit(like)
+        decimals = min(max(2 - math.floor(math.log10(like / size)), 0), 6) if like else 0
+        if self.dimension == "share":
+            decimals = min(max(decimals, 1), 2)
+        numbers = (
+            f"{it / size:z.{decimals}f}" if abs(it) < 1e9 else f"{it / size:.3g}" for it in values
+        )
+        return " to ".join(numbers).replace("inf", "∞") + unit * f"{' ' * (name not in '°%')}{name}"
 
 
 SCORES = {
@@ -58,9 +64,3 @@ SCORES = {
     "ok_share": Definition("marked ok", "ok", Share()),
     "answered_share": Definition("answered", "answered", Share()),
 }
-
-
-def _three_figures(value: float) -> str:
-    if 100 <= abs(value) < 1e6 or not value:
-        return f"{value + 0:.0f}"
-    return f"{value:#.3g}".removesuffix(".").replace("inf", "∞")

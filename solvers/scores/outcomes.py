@@ -60,7 +60,8 @@ def _columns(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
         columns = _position(bench, recording, answers) if locates else {}
         return columns | _classes(recording, answers, len(task.class_names(bench)))
     assert isinstance(task, Locate)
-    columns = _position(bench, recording, answers) | _direction(recording, answers)
+    alternates = bench.sources[task.target].drive is not None
+    columns = _position(bench, recording, answers) | _direction(recording, answers, alternates)
     has_map = "map" in answers and truth_named(recording, "axis") is not None
     if task.map_area is not None and (has_map or "angle_error" in columns):
         columns["map_ssim"] = _map_similarity(bench, recording, answers)
@@ -81,14 +82,15 @@ def _field(recording: xr.Dataset, answers: Answers) -> Columns:
 
 def _position(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
     truth, position = _truth(recording, "position"), answers["position"]
-    found, true = _aligned(position, truth)
+    found, true = _aligned(recording, position, truth)
     squares = _or_worst(np.square(found - true).sum(axis=-1), true[..., 0])
     sensors = recording["position"].values.mean(axis=0) + carrier_pose(bench, 0).origin[0]
-    reach = np.linalg.norm(true - sensors, axis=-1)
+    reach = np.fmax.reduce(np.linalg.norm(true - sensors, axis=-1).reshape(len(true), -1), axis=1)
+    filled = _gaps_filled(squares, (2 * reach) ** 2)
     columns = {
-        "position_error": np.sqrt(_mean_over_samples(recording, _gaps_filled(squares, reach))),
+        "position_error": np.sqrt(_mean_over_samples(recording, filled)),
         "answered": _mean_over_samples(recording, np.isfinite(squares) + 0 * true[..., 0]),
-        "distance": reach if reach.ndim == 1 else np.fmax.reduce(reach, axis=1),
+        "distance": reach,
         "true_position": truth if truth.ndim == 2 else truth[:, 0],
         "position": position if position.ndim == 2 else position[:, 0],
     }
@@ -104,28 +106,31 @@ def _position(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
     return columns
 
 
-def _gaps_filled(squares: Floats, reach: Floats) -> Floats:
-    """Within a track, a missing sample counts as a missing run does among runs."""
-    if squares.ndim == 1:
-        return squares
-    worst = np.where(np.isfinite(squares), squares, -np.inf).max(axis=1, keepdims=True)
-    filling = np.fmax(worst, 4 * np.fmax.reduce(reach, axis=1, keepdims=True) ** 2)
-    return np.where(np.isinf(squares) & (worst >= 0), filling, squares)
+def _gaps_filled(errors: Floats, least: Floats | float) -> Floats:
+    """Within a track, a missing sample counts as the worst given, and as `least` (run,) or more."""
+    if errors.ndim == 1:
+        return errors
+    worst = np.where(np.isfinite(errors), errors, -np.inf).max(axis=1)
+    filling = np.where(worst >= 0, np.fmax(worst, least), np.inf)
+    return np.where(np.isinf(errors), filling[:, None], errors)
 
 
-def _direction(recording: xr.Dataset, answers: Answers) -> Columns:
+def _direction(recording: xr.Dataset, answers: Answers, either_sign: bool) -> Columns:
     columns = {}
     axis = answers.get("axis", answers.get("moment"))
     if axis is not None and (truth := truth_named(recording, "axis")) is not None:
-        axis, truth = _aligned(axis, truth)
+        axis, truth = _aligned(recording, axis, truth)
         across = np.linalg.norm(np.cross(axis, truth), axis=-1)
         angle = np.arctan(across / abs((axis * truth).sum(axis=-1)))
         angle = np.where(np.isnan(angle), np.pi / 2, angle) + 0 * truth[..., 0]
         columns["angle_error"] = _mean_over_samples(recording, angle)
     if "moment" in answers and (truth := truth_named(recording, "moment")) is not None:
-        moment, truth = _aligned(answers["moment"], truth)
+        moment, truth = _aligned(recording, answers["moment"], truth)
+        if either_sign:
+            moment = moment * np.copysign(1, (moment * truth).sum(axis=-1, keepdims=True))
         share = np.linalg.norm(moment - truth, axis=-1) / np.linalg.norm(truth, axis=-1)
-        columns["moment_error"] = _mean_over_samples(recording, _or_worst(share, truth[..., 0]))
+        share = _gaps_filled(_or_worst(share, truth[..., 0]), 1)
+        columns["moment_error"] = _mean_over_samples(recording, share)
     return columns
 
 
@@ -204,12 +209,15 @@ def _or_worst(error: Floats, truth: Floats) -> Floats:
     return np.where(np.isnan(error), np.inf, error) + 0 * truth
 
 
-def _aligned(answer: Floats, truth: Floats) -> tuple[Floats, Floats]:
-    """Vectors as (run, 3), or as (run, sample, 3) if either has one for each sample."""
-    if answer.ndim == truth.ndim:
+def _aligned(recording: xr.Dataset, answer: Floats, truth: Floats) -> tuple[Floats, Floats]:
+    """Vectors as (run, 3), or as (run, sample, 3) if either has one for each sample.
+
+    No answer is then asked for at a sample that the sensors lost.
+    """
+    if answer.ndim == truth.ndim == 2:
         return answer, truth
-    first, second = np.broadcast_arrays(*(a.reshape(len(a), -1, 3) for a in (answer, truth)))
-    return first, second
+    answer, truth = np.broadcast_arrays(*(it.reshape(len(it), -1, 3) for it in (answer, truth)))
+    return answer, np.where(recording["valid"].values[..., None], truth, np.nan)
 
 
 def _recorded(recording: xr.Dataset) -> Any:

@@ -47,10 +47,10 @@ class Mean:
             spread = np.sqrt((times * (sums - shift[:, None] * sizes) ** 2).sum(axis=1))
             varies = spread > 1e-9 * np.linalg.norm(sums)
             pivots.append((times @ sums)[varies] / spread[varies])
-        student = _student(group)
+        width = student(group)
         under, over = np.quantile(np.concatenate([[0], *pivots]), [0.025, 0.975])
         error = np.linalg.norm(sums) / len(values)
-        low, high = mean - max(over, student) * error, mean + max(-under, student) * error
+        low, high = mean - max(over, width) * error, mean + max(-under, width) * error
         return max(low, self.least), min(high, self.most)
 
 
@@ -66,7 +66,11 @@ class Share:
         hits = values.mean() * trials
         low = betaincinv(hits, trials - hits + 1, 0.025) if values.any() else 0.0
         high = 1.0 if values.all() else betaincinv(hits + 1, trials - hits, 0.975)
-        return low, high
+        if group.max() + 1 == len(values) or not values.var():
+            return low, high
+        # Misses may gather in a few groups, and that skew is the bootstrap's to find.
+        below, above = Mean(0, 1).interval(values, group)
+        return min(low, below), max(high, above)
 
 
 class Rms:
@@ -115,7 +119,7 @@ def resamples(groups: int, width: int = 0) -> Iterator[Floats]:
         yield times.reshape(rows, groups).astype(np.float64)
 
 
-def _student(group: Ints) -> float:
+def student(group: Ints) -> float:
     """The half-width in standard errors, where these are taken with no Bessel's correction."""
     count = group.max() + 1
     return float(stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1)))
@@ -126,7 +130,7 @@ def _worth(hits: Floats, group: Ints) -> float:
     scatter = np.square(np.bincount(group, hits - hits.mean())).sum()
     if not hits.var() or not group.any():
         return float(group.max() + 1)
-    widening = (_student(group) / _student(np.arange(len(hits)))) ** 2
+    widening = (student(group) / student(np.arange(len(hits)))) ** 2
     return float(len(hits) / max(scatter / (len(hits) * hits.var()) * widening, 1))
 
 

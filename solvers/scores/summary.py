@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtr
 
 from solvers.scores.definitions import FALSE_ALARM_RATE, SCORES
-from solvers.scores.statistics import Interval, Quantile, Share, Statistic, resamples
+from solvers.scores.statistics import Interval, Quantile, Share, Statistic, resamples, student
 from twin.arrays import Bools, Floats, Ints
 from twin.display import html_table, text_table
 from twin.errors import InputError
 
 _ENOUGH_GROUPS = 10
+_LEVELS = ("unit", "setup", "placement")
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Scores:
         """A score in the unit that suits it, or that suits the value `like`."""
         return SCORES[name].text(self.scores[name], like=like)
 
-    def interval_text(self, name: str, like: float = 0) -> str:
-        return SCORES[name].text(*self.intervals[name], like=like or self.scores[name])
+    def interval_text(self, name: str, like: float = 0, unit: bool = True) -> str:
+        return SCORES[name].text(*self.intervals[name], like=like or self.scores[name], unit=unit)
 
     def text(self, name: str, like: float = 0) -> str:
         """A score and its interval, or a dash if there is no such score."""
         if name not in self.scores:
             return "–"
-        return f"{self.value_text(name, like)} ({self.interval_text(name, like)})"
+        return f"{self.value_text(name, like)} ({self.interval_text(name, like, unit=False)})"
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """A header and rows for people to read."""
@@ -67,7 +69,12 @@ def score(outcomes: xr.Dataset) -> Scores:
         raise InputError("no run has a truth to score against")
     level, group = _groups(outcomes)
     scores = {name: sample.value for name, sample in samples.items()}
-    intervals = {name: _around(scores[name], it.interval(group)) for name, it in samples.items()}
+    # With no miss, or no hit, nothing says that a unit's placements go together.
+    apart = _numbered(outcomes, *_LEVELS) if level in ("unit", "setup") else group
+    intervals = {
+        name: _around(value, samples[name].interval(apart if value in (0, 1) else group))
+        for name, value in scores.items()
+    }
     return Scores(scores, intervals, level, int(group.max()) + 1)
 
 
@@ -76,12 +83,14 @@ def change(before: xr.Dataset, after: xr.Dataset) -> Scores:
     first, second = dict(_samples(before)), dict(_samples(after))
     level, group = _groups(before)
     count = int(group.max()) + 1
+    # Percentiles alone are too narrow for few groups (Hesterberg, 2015).
+    tail = ndtr(-student(group)) if count > 1 else 0
     scores, intervals = {}, {}
     for name in [name for name in first if name in second]:
         scores[name] = second[name].value - first[name].value
         weights = (times[:, group] for times in resamples(count, len(group)))
         draws = np.concatenate([second[name](it) - first[name](it) for it in weights])
-        ends = np.nanquantile(np.append(draws, scores[name]), [0.025, 0.975])
+        ends = np.nanquantile(np.append(draws, scores[name]), [tail, 1 - tail])
         intervals[name] = _around(scores[name], ends if count > 1 else (-np.inf, np.inf))
     return Scores(scores, intervals, level, count)
 
@@ -156,7 +165,8 @@ class _Detections:
 
 def _samples(outcomes: xr.Dataset) -> Iterator[tuple[str, _Sample | _Detections]]:
     for name, it in SCORES.items():
-        if it.column not in outcomes:
+        # A classifier's rare miss is metres off. That would set an RMS, and no interval foresee it.
+        if it.column not in outcomes or (name == "position_error_rms_m" and "correct" in outcomes):
             continue
         if it.column == "evidence":
             if 0 < (holds := outcomes["true_class"].values > 0).mean() < 1:
@@ -167,16 +177,20 @@ def _samples(outcomes: xr.Dataset) -> Iterator[tuple[str, _Sample | _Detections]
 
 def _groups(outcomes: xr.Dataset) -> tuple[str, Ints]:
     """The highest level of which there are enough, and each run's number at it."""
-    unit, setup, placement = (outcomes[level].values for level in ("unit", "setup", "placement"))
-    # A user's table may number its setups and placements anew in each unit.
-    unit = _renumbered(unit)
-    setup = _renumbered(unit * len(unit) + _renumbered(setup))
-    placement = _renumbered(setup * len(unit) + _renumbered(placement))
+    unit, setup, placement = (_numbered(outcomes, *_LEVELS[:depth]) for depth in (1, 2, 3))
     if unit.max() + 1 >= _ENOUGH_GROUPS:
         return "unit", unit
     if _ENOUGH_GROUPS <= setup.max() + 1 <= placement.max():
         return "setup", setup
     return ("placement", placement) if placement.any() else ("run", np.arange(len(unit)))
+
+
+def _numbered(outcomes: xr.Dataset, *levels: str) -> Ints:
+    """From 0 at the last of `levels`, which a user's table may number anew in each unit."""
+    numbers = np.zeros(outcomes.sizes["run"], np.int64)
+    for level in levels:
+        numbers = _renumbered(numbers * len(numbers) + _renumbered(outcomes[level].values))
+    return numbers
 
 
 def _renumbered(numbers: Ints) -> Ints:
