@@ -16,8 +16,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import fft
+from scipy import fft, linalg
 
+from solvers.detection.clutter import Clutter, ClutterFilter
 from solvers.detection.matrices import (
     LEAST_NOISE,
     inverse_root,
@@ -39,11 +40,12 @@ _RUNS_PER_UNIT = 4
 class EmptyTwin:
     """Runs of the nominal bench without its target. It serves every unit, so keep it."""
 
-    def __init__(self, observer: Observer) -> None:
-        self.observer, bench = observer, observer.bench
+    def __init__(self, observer: Observer, clutter: Clutter | None = None) -> None:
+        self.observer, self.clutter, bench = observer, clutter, observer.bench
         self._runs = int(np.clip(_SIMULATED_VALUES / bench.rehearsal.values_per_run, 48, 1000))
         self._runs -= self._runs % _RUNS_PER_UNIT
-        absent = {f"sources.{observer.target}.present": 0} if observer.target else {}
+        names = [observer.target, clutter and clutter.name]
+        absent = {f"sources.{name}.present": 0 for name in names if name}
         self._noisy = bench.changed(absent)
         fast = [key for key in bench.effects() if key.rsplit(".", 1)[-1] in _FAST]
         fast = [key for key in fast if not key.startswith("sources.")]
@@ -149,6 +151,18 @@ class Background:
             self._mixing = transport(
                 robust_covariance(self._roughness(nominal - nominal.mean(0))), own
             )
+        if twin.clutter:
+            self._declutter(features, twin.clutter)
+
+    def _declutter(self, features: Floats, clutter: Clutter) -> None:
+        """Take the calibration runs' own clutter out of the mean, and allow for what stays."""
+        whitener = inverse_root(self.covariance(len(self.twin.length_borders) // 2))
+        none = np.empty((len(whitener), 0))
+        found = ClutterFilter(clutter, whitener, slice(None), none, none[:0])
+        common, spreads = found.common_part(_filled(features - self.mean))
+        rows = linalg.solve_triangular(whitener, np.c_[common, spreads.T], lower=True)
+        self.mean += rows[:, 0]
+        self._slow = self._slow + rows[:, 1:] @ rows[:, 1:].T
 
     def residuals(self, recording: xr.Dataset) -> Floats:
         """The features (run, feature) less the background's mean."""
@@ -181,15 +195,14 @@ class Background:
                     self._whitenings[key] = whitening
             yield np.array(runs), whitening
 
-    def covariance(self, group: int, slow: bool = True) -> Floats:
+    def covariance(self, group: int) -> Floats:
         """(feature, feature), for one group of speeds."""
         spectra = self._mixing @ self.twin.spectra(self._per_unit, group) @ self._mixing.T
         stations, channels = spectra.shape[:2]
         blocks = np.zeros((stations, channels, stations, channels))
         blocks[np.arange(stations), :, np.arange(stations)] = spectra
         total = fft.idctn(blocks, axes=(0, 2), norm="ortho").reshape(stations * channels, -1)
-        if slow:
-            total += self._slow
+        total += self._slow
         total[np.diag_indices_from(total)] += 1e-11 * total.diagonal().max() + LEAST_NOISE**2
         return np.asarray(total * self._excess)
 

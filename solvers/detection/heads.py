@@ -64,6 +64,19 @@ class Heads:
         axes = [it.axes[0] for it in self.arrays]
         return Layout.of(*(np.concatenate([a.reshape(-1, 3) for a in it]) for it in (points, axes)))
 
+    def coarse(self, stations: int) -> Self:
+        """With one place for each station, and one head for an array that is averaged."""
+
+        def merged(array: _Array, values: Floats) -> Floats:
+            values = values.reshape(len(values), -1, stations, *values.shape[2:]).mean(axis=1)
+            one = array.sensor.average and array.sensor.baseline is None
+            return values.mean(axis=2, keepdims=True) if one else values
+
+        arrays = [
+            _Array(it.sensor, merged(it, it.points), merged(it, it.axes)) for it in self.arrays
+        ]
+        return type(self)(arrays, self.ambient)
+
     def readings(self, source: Source, cases: int, paired: bool = False) -> Floats:
         """What each source along the first batch axis adds: (case, variant, place, channel)."""
         columns = [self._readings(array, source, cases, paired) for array in self.arrays]

@@ -48,6 +48,14 @@ def transport(given: Floats, wanted: Floats) -> Floats:
     return np.asarray(to_root @ left @ right @ matrix_power(given, -0.5))
 
 
+def span_of(signals: Floats, negligible: float) -> Floats:
+    """Orthonormal columns for the rows of all `signals` (group, row, feature), each group alike."""
+    sizes = np.maximum(np.linalg.norm(signals, axis=(1, 2), keepdims=True), 1e-300)
+    rows = (signals / sizes).reshape(-1, signals.shape[2])
+    powers, directions = np.linalg.eigh(rows.T @ rows)
+    return np.asarray(directions[:, powers >= negligible * powers[-1]])
+
+
 def spread_of(covariance: Floats) -> Floats:
     """Rows that, times standard normal numbers, sum to vectors with this covariance."""
     values, vectors = np.linalg.eigh(covariance)

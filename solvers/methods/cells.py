@@ -4,6 +4,7 @@ The target's places are cut into small cells. Within a cell the signal is nearly
 place and in the moment, so the filter integrates over both exactly, as Gaussians.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,13 +17,14 @@ from solvers.detection.observer import Observer
 from solvers.methods.prior import STRENGTH_TOLERANCE, Prior, independent
 from twin.arrays import Floats, Ints
 from twin.bench.draw import Draw
-from twin.sources.base import Source, turned
+from twin.poses import rotate
 from twin.sources.dipole import Dipole
 
-_HALVINGS = 9  # There are up to 2 ** this many cells.
+_REGION_HALVINGS, _CELL_HALVINGS = 3, 6  # Of all places into regions, and of those into cells.
+_FINE = 0.07  # A cell is not halved once its spread is this share of the distance to the sensors.
 _OVERLAP = 1.3  # Cells a little wider than their draws leave no gaps between them.
-_MOMENT_DRAWS = 3000
-_ERROR_DRAWS = 400
+_MOMENT_DRAWS = 2000
+_ERROR_DRAWS = 1800
 _UNLIKE = 8  # A ratio of powers past which two classes keep their own errors.
 _STEP = 0.01  # Of a cell's spread, for differences.
 
@@ -48,33 +50,71 @@ class Cells:
 
 
 def families_of(prior: Prior, observer: Observer, classes: Ints) -> tuple[Cells, list[Family]]:
-    """The cells, and a family for each class. `classes` gives the class of each draw.
+    """The cells, in the order of their families. `classes` gives the class of each draw.
 
-    All classes share their cells, and like classes their errors. Where the signal is strong, the
+    A unit's errors grow with the signal, so each region of the target's places has its own family.
+    All classes share their cells, and like classes their family. Where the signal is strong, the
     least difference in how well each was approximated would outweigh what really parts them.
     """
-    groups = [np.flatnonzero(classes)]
-    for _ in range(_HALVINGS):
-        groups = [half for group in groups for half in _halves(group, prior.source.position[group])]
-    cell_of = np.zeros(prior.count, np.int64)
-    cell_of[np.concatenate(groups)] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    parts, signals, errors = [], [], []
-    for number in np.unique(classes[classes > 0]):
-        draws, step = np.flatnonzero(classes == number), observer.heads.cases_at_once
-        parts.append(cells := _cells(prior, groups, classes, number))
-        rows = np.arange(len(cells.draws))
-        blocks = [_signals(prior, observer, cells, rows[i : i + step]) for i in rows[::step]]
-        signals.append(np.concatenate(blocks))
-        some = draws[: min(_ERROR_DRAWS, step)]
-        own = np.searchsorted(cell_of[cells.draws], cell_of[some])
-        errors.append(_errors(prior, observer, some, signals[-1][own]))
-    pairs = zip(signals, _pooled(errors), strict=True)
-    return Cells.joined(parts), [Family(it[:, 0], it[:, 1:], shared) for it, shared in pairs]
+    regions = _halved(prior, [np.flatnonzero(classes)], _REGION_HALVINGS)
+    groups = _halved(prior, regions, _CELL_HALVINGS)
+    region_of, cell_of = (_numbered(it, prior.count) for it in (regions, groups))
+    numbers = np.unique(classes[classes > 0])
+    cells = Cells.joined([_cells(prior, groups, classes, number) for number in numbers])
+    signals = _in_blocks(
+        observer, len(cells.draws), lambda rows: _signals(prior, observer, cells, rows)
+    )
+    examples = np.concatenate(
+        [np.flatnonzero(classes == it)[: _ERROR_DRAWS // len(numbers)] for it in numbers]
+    )
+    keys = classes * len(groups) + cell_of
+    own = np.searchsorted(keys[cells.draws], keys[examples])
+    errors = _in_blocks(
+        observer,
+        len(own),
+        lambda rows: _errors(prior, observer, examples[rows], signals[own[rows]]),
+    )
+    kind_of = np.zeros(numbers.max() + 1, np.int64)
+    kind_of[numbers] = _kinds(
+        np.array([np.mean(errors[classes[examples] == it] ** 2) for it in numbers])
+    )
+    family_of = kind_of[classes] * len(regions) + region_of
+    members = {
+        it: np.flatnonzero(family_of[cells.draws] == it) for it in np.unique(family_of[cells.draws])
+    }
+    families = [
+        Family(signals[rows, 0], signals[rows, 1:], errors[family_of[examples] == family])
+        for family, rows in members.items()
+    ]
+    order = np.concatenate(list(members.values()))
+    return Cells(*(it[order] for it in vars(cells).values())), families
 
 
-def _halves(group: Ints, places: Floats) -> list[Ints]:
+def _in_blocks(observer: Observer, count: int, compute: Callable[[Ints], Floats]) -> Floats:
+    step = observer.heads.cases_at_once
+    return np.concatenate(list(map(compute, np.split(np.arange(count), range(step, count, step)))))
+
+
+def _halved(prior: Prior, groups: list[Ints], times: int) -> list[Ints]:
+    for _ in range(times):
+        groups = [
+            half
+            for it in groups
+            for half in _halves(it, prior.source.position[it], _FINE * prior.standoff)
+        ]
+    return groups
+
+
+def _numbered(groups: list[Ints], count: int) -> Ints:
+    """The number of each draw's group."""
+    numbers = np.zeros(count, np.int64)
+    numbers[np.concatenate(groups)] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    return numbers
+
+
+def _halves(group: Ints, places: Floats, fine: float) -> list[Ints]:
     widest = places[:, places.var(axis=0).argmax()]
-    if len(group) < 8 or np.ptp(widest) < 1e-9:
+    if len(group) < 8 or widest.std() < fine:
         return [group]
     below = widest < widest.mean()
     return [group[below], group[~below]]
@@ -107,16 +147,10 @@ def _cells(prior: Prior, groups: list[Ints], classes: Ints, number: int) -> Cell
     )
 
 
-def _pooled(errors: list[Floats]) -> list[Floats]:
-    powers = np.array([np.mean(it**2) for it in errors])
+def _kinds(powers: Floats) -> Ints:
+    """A number for each class, which those with errors of like power share."""
     ordered = np.sort(powers)
-    borders = ordered[1:][ordered[1:] > _UNLIKE * ordered[:-1]]
-    kinds = np.searchsorted(borders, powers, side="right")
-    pools = {
-        kind: np.concatenate([errors[i] for i in np.flatnonzero(kinds == kind)])
-        for kind in set(kinds)
-    }
-    return [pools[kind] for kind in kinds]
+    return np.searchsorted(ordered[1:][ordered[1:] > _UNLIKE * ordered[:-1]], powers, side="right")
 
 
 def _signals(prior: Prior, observer: Observer, cells: Cells, rows: Ints) -> Floats:
@@ -126,25 +160,24 @@ def _signals(prior: Prior, observer: Observer, cells: Cells, rows: Ints) -> Floa
         source = source.without_remanence()  # type: ignore[attr-defined]
     lacking = cells.moment[rows] - prior.active(source).dipole_moment
 
-    def signal(shift: Floats | float, extra: Floats | float) -> Floats:
-        moved = source.replace(position=source.position + shift)
-        return _with_moment(prior, observer, moved, lacking + extra)
+    coarse = observer.heads.coarse(observer.stations)  # Good enough for the spreads.
 
-    mean = signal(0, 0)
+    def signal(shift: Floats | float, extra: Floats | float, heads: Heads = coarse) -> Floats:
+        """Iron takes a further moment as remanence, which spreads through it; the rest as a dipole."""
+        moved, extra = source.replace(position=source.position + shift), lacking + extra
+        if source.induced:
+            parts = [prior.active(moved.replace(remanent_moment=rotate(source.matrix.mT, extra)))]
+        else:
+            parts = [moved, Dipole(position=moved.position, moment=extra)]
+        return np.sum([observer.ideal(part, len(rows), heads)[:, 0] for part in parts], axis=0)
+
+    middle = signal(0, 0)
     shifts, extras = (
         it[rows].swapaxes(0, 1) for it in (cells.position_spread, cells.moment_spread)
     )
-    by_place = [(signal(_STEP * shift, 0) - mean) / _STEP for shift in shifts]
-    return np.stack([mean, *by_place, *(signal(0, extra) - mean for extra in extras)], axis=1)
-
-
-def _with_moment(prior: Prior, observer: Observer, source: Source, extra: Floats) -> Floats:
-    """Iron takes a further moment as remanence, which spreads through it; the rest as a dipole."""
-    if source.induced:
-        remanent = source.replace(remanent_moment=turned(source.matrix.mT, extra))
-        return observer.ideal(prior.active(remanent), len(extra))[:, 0]
-    dipole = Dipole(position=source.position, moment=extra)
-    return (observer.ideal(source, len(extra)) + observer.ideal(dipole, len(extra)))[:, 0]
+    by_place = [(signal(_STEP * shift, 0) - middle) / _STEP for shift in shifts]
+    by_moment = [signal(0, extra) - middle for extra in extras]
+    return np.stack([signal(0, 0, observer.heads), *by_place, *by_moment], axis=1)
 
 
 def _errors(prior: Prior, observer: Observer, draws: Ints, signals: Floats) -> Floats:

@@ -14,6 +14,8 @@ from solvers.methods import Predict
 from solvers.methods.answers import Answers
 from solvers.methods.cells import Cells, families_of
 from solvers.methods.prior import Prior
+from solvers.methods.readout import unclipped
+from solvers.methods.strays import clutter_of
 from twin.arrays import Floats, Ints
 from twin.bench.bench import Bench
 from twin.ideal import carrier_pose
@@ -27,7 +29,7 @@ _RUNS_AT_ONCE = 128
 def classify(bench: Bench, calibration: xr.Dataset | None) -> Predict:
     shared = _classifier(bench)
     background = Background(shared.twin, calibration)
-    return lambda recording: shared.predict(background, recording)
+    return lambda recording, start=None: shared.predict(background, recording)
 
 
 class Classifier:
@@ -43,7 +45,7 @@ class Classifier:
             drawn = bench.task.classes(bench, prior.draw_of(np.arange(prior.count)))
             drawn[::2] = 0
         observer = Observer(bench, prior.name, prior.standoff)
-        self.twin = EmptyTwin(observer)
+        self.twin = EmptyTwin(observer, clutter_of(observer))
         self._empty_chance = float(np.mean(drawn == 0))
         self._cells, families = families_of(prior, observer, drawn)
         self._templates = Templates(families)
@@ -52,20 +54,25 @@ class Classifier:
             self._labels = _Labels(prior, self._cells, self.classes)
 
     def predict(self, background: Background, recording: xr.Dataset) -> Answers:
-        residuals, cells = background.residuals(recording), len(self._cells.draws)
+        cleaned, clipped = unclipped(self.twin.observer, recording)
+        residuals, cells = background.residuals(cleaned), len(self._cells.draws)
         # A run with no readings keeps these NaN.
-        nothing = self._weighed(Matches(np.zeros((1, cells)), np.zeros((1, cells, 6))))
+        nothing = self._weighed(
+            Matches(np.zeros((1, cells)), np.zeros((1, cells, 6)), np.zeros(1, bool))
+        )
         answers = {key: np.repeat(np.nan * it, len(residuals), 0) for key, it in nothing.items()}
         for rows, whitening in background.groups(residuals, recording["length"].values):
             if "filter" not in whitening.kept:
-                matched = MatchedFilter(self._templates, whitening.matrix, whitening.present)
+                matched = MatchedFilter(
+                    self._templates, whitening.matrix, whitening.present, self.twin.clutter
+                )
                 whitening.kept["filter"] = matched
             for start in range(0, len(rows), _RUNS_AT_ONCE):
                 some = rows[start : start + _RUNS_AT_ONCE]
                 matches = whitening.kept["filter"](residuals[some][:, whitening.present])
                 for key, values in self._weighed(matches).items():
                     answers[key][some] = values
-        chances = answers["probabilities"]
+        chances, answers["ok"] = answers["probabilities"], (answers["ok"] > 0) & ~clipped
         answers["class"] = chances.argmax(axis=1) + 0 * chances[:, 0]
         if self._labels:
             answers |= self._labels.at_samples(answers.pop("cover"), recording)
@@ -83,6 +90,7 @@ class Classifier:
         weighted = weights[..., None] * matches.shift[..., 3:]
         answers = {
             "probabilities": chances,
+            "ok": matches.explained,
             "evidence": evidence - np.log1p(-self._empty_chance),
             "position": weights @ cells.position + (weights[:, None] @ moved)[:, 0],
             "moment": weights @ cells.moment + np.tensordot(weighted, cells.moment_spread, 2),

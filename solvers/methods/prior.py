@@ -40,10 +40,15 @@ class Prior:
     """
 
     def __init__(
-        self, bench: Bench, count: int, loose: bool = False, layout: Layout | None = None
+        self,
+        bench: Bench,
+        count: int,
+        loose: bool = False,
+        layout: Layout | None = None,
+        name: str | None = None,
     ) -> None:
         assert isinstance(bench.task, Locate)
-        self.bench, self.name, self.count = bench, bench.task.target, count
+        self.bench, self.name, self.count = bench, name or bench.task.target, count
         streams = independent("prior", count)
         rig = bench.rig.drawn(streams, "rig")
         placed = bench.sources[self.name].in_runs(streams, "target", rig)
