@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.arrays import Floats
+
+if TYPE_CHECKING:
+    from twin.bench.draw import Draw
+    from twin.procedure import Operate
+    from twin.settings import Settings
 
 
 class Clock(Protocol):
@@ -69,8 +74,11 @@ class Motion(NamedTuple):
 
 
 class Motor(Protocol):
-    def move(self, to: float, speed: float) -> None:
-        """Start towards `to` (m) at `speed` (m/s), in place of any move in progress."""
+    def move(self, to: float, speed: float) -> float:
+        """Start towards `to` (m) at `speed` (m/s), in place of any move in progress.
+
+        Return its lag: the seconds by which its ramps will make it late at the half-way point.
+        """
 
     def stop(self) -> None:
         """Return once the motor is known to stand still."""
@@ -88,3 +96,12 @@ class Supply(Protocol):
 
     def off(self) -> None:
         """Return once the output is known to be off."""
+
+
+class Hands(Protocol):
+    """Whoever does the operator's work outside our own world. Each call returns once it is done."""
+
+    def prepare(self, left: "Settings", draw: "Draw", seed: int) -> None:
+        """Set the bench up for the run `draw`, from where the last run `left` it."""
+
+    def perform(self, step: "Operate", settings: "Settings", draw: "Draw") -> None: ...

@@ -1,4 +1,4 @@
-"""Whether each of a bench's devices answers, and makes sense. Nothing is moved or powered."""
+"""Whether each of a bench's devices answers, and makes sense. Nothing is powered."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -43,7 +43,10 @@ class Finding:
 def check(
     bench: BenchLike, devices: PlanLike = "virtual", seed: int | None = None, seconds: float = 1.0
 ) -> list[Finding]:
-    """One finding for each device. A sensor is read for `seconds`, and 10 samples at least."""
+    """One finding for each device. A sensor is read for `seconds`, and 10 samples at least.
+
+    Nothing is powered, and nothing moves but a stage that has `home = true`.
+    """
     if not 0 < seconds <= 600:
         raise InputError(f"seconds: must be above 0 and at most 600, got {seconds:g}")
     bench = load_bench(bench)

@@ -5,12 +5,11 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 import twin
-from hil.backends import Block, Source
+from hil.backends import Hands, Source
+from hil.conversion import conversion
 from hil.devices import Devices
 from hil.drivers.console import Ask, Prompter, ask_terminal, read_angle
 from hil.drivers.daqmx import DaqmxDriver
@@ -19,12 +18,11 @@ from hil.errors import DeviceError
 from hil.feeds import Feed, RealClock, Timekeeper
 from hil.links import Link, open_link
 from hil.plans import OPERATOR, STAGE, Plan, PlanLike, load_plan, parts_of
-from hil.protocols import Daqmx, Protocol, SensorProtocol, si_unit
+from hil.protocols import Daqmx, Protocol, SensorProtocol, Wiring
 from hil.replay import ReplaySource
 from hil.roles import AngleReader, CurrentSource, Device, Operator, Site, Stage
 from hil.serving import plug_in, warm_up
 from hil.streams import Stream
-from hil.timing import MAX_DRIFT
 from hil.virtual import MirroredMotor, MirroredSupply, SharedWorld, WorldMotor, WorldSupply
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
@@ -33,7 +31,7 @@ from twin.parts import within
 from twin.sensors import Sensor
 from twin.world import SteppedClock
 
-_DRIVERS_TURN = 0.5  # s of a stepped clock
+_DRIVERS_TURN = 0.5  # s of a stepped clock between two looks at the drivers
 
 
 def connect(
@@ -93,8 +91,7 @@ class _Builder:
         protocol = getattr(wiring, "protocol", None)
         site = Site(name, wiring.backing, protocol, self.keeper, self.world, self._lock)
         if name == OPERATOR:
-            ask = {"real": self.ask, "emulated": lambda prompt: ""}.get(wiring.backing)
-            return Operator(site, ask and Prompter(self.bench, ask))
+            return Operator(site, self._hands(wiring))
         if name == STAGE:
             return Stage(site, self._actuator(name, WorldMotor(self.world), MirroredMotor))
         if not isinstance(part, Sensor):
@@ -103,6 +100,12 @@ class _Builder:
         if part.polled:
             return AngleReader(site, self._angle(site, part))
         return self._stream(site, part)
+
+    def _hands(self, wiring: Wiring) -> Hands | None:
+        if isinstance(wiring, Protocol):
+            return cast(Hands, wiring.driver(self._link(OPERATOR, wiring), None))
+        ask = {"real": self.ask, "emulated": lambda prompt: ""}.get(wiring.backing)
+        return ask and Prompter(self.bench, ask)
 
     def _actuator(self, name: str, virtual: Any, mirrored: Callable[[Any, Any], Any]) -> Any:
         wiring = self.plan[name]
@@ -130,10 +133,7 @@ class _Builder:
     def _stream(self, site: Site, sensor: Sensor) -> Stream:
         name, wiring = site.name, self.plan[site.name]
         if site.backing == "replay":
-            tape = self._replay(name)
-            stream = Stream(site, sensor, self._feed(name, lambda: tape))
-            tape.listening = stream.is_heard
-            return stream
+            return Stream(site, sensor, self._feed(name, lambda: self._replay(name)))
         if not isinstance(wiring, SensorProtocol):
             return Stream(site, sensor, self._feed(name, lambda: self.world.source(name)))
         columns = wiring.channels
@@ -142,7 +142,7 @@ class _Builder:
         else:
             key = wiring.url if wiring.url and wiring.backing == "real" else name
             feed = self._feed(key, lambda: wiring.driver(self._link(name, wiring), sensor))
-        return Stream(site, sensor, feed, _conversion(name, wiring, sensor, feed.source, columns))
+        return Stream(site, sensor, feed, conversion(name, wiring, sensor, feed.source, columns))
 
     def _replay(self, name: str) -> ReplaySource:
         tape = ReplaySource(self.world, name, self._open_recording(self.plan[name].recording))
@@ -189,41 +189,3 @@ class _Builder:
             return SteppedLink(link, instrument)
         self.closing.callback(Server([instrument]).close)
         return link
-
-
-def _conversion(
-    name: str, wiring: SensorProtocol, sensor: Sensor, source: Source, columns: list[int] | None
-) -> Callable[[Block], Block] | None:
-    """What turns the instrument's blocks into the sensor's, unless they are the same."""
-    if abs(source.rate / sensor.rate - 1) > MAX_DRIFT:
-        change = f"--set sensors.{name}.rate_Hz={source.rate:g}"
-        raise DeviceError(name, f"runs at {source.rate:g} Hz, not {sensor.rate:g}; use {change}")
-    picked = list(range(source.width)) if columns is None else columns
-    if len(picked) != sensor.channel_count or max(picked) >= source.width:
-        found = source.width if columns is None or max(picked) >= source.width else len(picked)
-        raise DeviceError(
-            name,
-            f"has {found} channels, but the bench's sensor has "
-            f"{sensor.channel_count}; check channels or inputs",
-        )
-    units = wiring.units(source, sensor)
-    gains, zeros = np.transpose([_scale(name, wiring, sensor, units[at]) for at in picked])
-    delay = float(wiring.delay)
-    if columns is None and (gains == 1).all() and not zeros.any() and not delay:
-        return None
-    return lambda block: Block(
-        block.time - delay, block.values[:, picked] * gains + zeros, block.valid[:, picked]
-    )
-
-
-def _scale(name: str, wiring: SensorProtocol, sensor: Sensor, unit: str) -> tuple[float, float]:
-    """The gain and the zero that take a channel in `unit` to the sensor's."""
-    if unit == si_unit(sensor) or (unit == "V" and not si_unit(sensor)):
-        return 1.0, 0.0
-    if unit == "V" and sensor.unit == "T" and wiring.field_per_volt is not None:
-        return float(wiring.field_per_volt), 0.0
-    if unit == "V" and sensor.unit == "m" and wiring.length_per_volt is not None:
-        return float(wiring.length_per_volt), float(wiring.length_at_zero_volts)
-    key = {"T": "field_per_volt_uT", "m": "length_per_volt_mm"}.get(sensor.unit)
-    hint = f"; give {key}" if unit == "V" and key else ""
-    raise DeviceError(name, f"reads in {unit or 'counts'}, not in {sensor.unit}{hint}")

@@ -98,6 +98,15 @@ class Link(ABC):
             if last:
                 return
 
+    def hears(self, reply: bytes, seconds: float) -> bool:
+        """Whether `reply` comes within `seconds`, amid whatever else the device is sending."""
+        heard = b""
+        for data in self.chunks(seconds):
+            heard = heard[-len(reply) :] + data
+            if reply in heard:
+                return True
+        return False
+
     def lines(self, seconds: float) -> Iterator[str]:
         """The lines that come within `seconds`. Those not taken stay for the next call."""
         chunks = self.chunks(seconds)

@@ -5,11 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from hil.backends import Clock, Motor, Source, Supply
+from hil.backends import Clock, Hands, Motor, Source, Supply
 from hil.drivers import text
 from hil.drivers.frames import FramesDriver
 from hil.drivers.grbl import GrblDriver
 from hil.drivers.hmr2300 import Hmr2300Driver
+from hil.drivers.operator import OperatorDriver
 from hil.drivers.scpi import MODELS, ScpiDriver
 from hil.drivers.tfmini import TfminiDriver
 from hil.emulators.base import Emulator
@@ -33,6 +34,8 @@ from twin.sensors import Sensor
 
 Backing = Literal["virtual", "emulated", "real", "replay"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_NO_RAMPS = 1e8  # mm/s²
 
 
 class Wiring(Part):
@@ -201,7 +204,7 @@ class Grbl(Protocol):
             raise PlacedError("axis", "the emulator has only X")
         speed = 100.0 if part.speed_limit is None else float(part.speed_limit)
         emulator = GrblEmulator(backend, clock, (0.0, float(np.max(part.path_length()))), speed)
-        emulator.settings |= {21: 1, 22: self.home}
+        emulator.settings |= {21: 1, 22: self.home, 120: _NO_RAMPS}
         return emulator
 
 
@@ -235,6 +238,17 @@ class Scpi(Protocol):
         return ScpiEmulator(backend, ends, model, self.channel, offset, ohms=min(1, 1 / limit))
 
 
+class RemoteOperator(Protocol):
+    """The operator of a bench that `emulate` serves, whose world is in another program."""
+
+    def check_part(self, part: Any) -> None:
+        if part is not None or self.backing != "real":
+            raise InputError("is only for the operator of a bench that `emulate` serves")
+
+    def driver(self, link: Link, part: None) -> Hands:
+        return OperatorDriver(link, float(self.timeout))
+
+
 PROTOCOLS: Registry[type[Protocol]] = Registry(
     "protocols",
     {
@@ -245,6 +259,7 @@ PROTOCOLS: Registry[type[Protocol]] = Registry(
         "daqmx": "hil.protocols:Daqmx",
         "grbl": "hil.protocols:Grbl",
         "scpi": "hil.protocols:Scpi",
+        "operator": "hil.protocols:RemoteOperator",
     },
 )
 

@@ -1,32 +1,25 @@
-"""Performing a bench's procedure on devices, and recording it."""
+"""Recording runs on devices, to memory or to a folder."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
 import xarray as xr
 
 import twin
-from hil.backends import Block
+from hil.controls import DeviceControls, OnPiece
 from hil.devices import Devices
-from hil.plans import OPERATOR, STAGE
-from hil.roles import AngleReader
-from hil.takes import GLANCE, WIRE_RESOLUTION, Take
-from twin import samples
-from twin.arrays import Floats
+from hil.plans import OPERATOR
 from twin.bench.rehearsal import MAX_VALUES_PER_RUN
 from twin.datasets.appending import appending
 from twin.errors import InputError
 from twin.files import PathLike
-from twin.journal import Answers, Journal, Run, measured_block
-from twin.procedure import Capture, Operate, perform
+from twin.journal import Answers, Journal, Run
+from twin.procedure import Operate, perform
 from twin.recording import concatenate
 from twin.settings import Settings
 from twin.simulation import run_numbers
-
-OnPiece = Callable[[Capture], None]
 
 
 def record(
@@ -39,7 +32,9 @@ def record(
 ) -> xr.Dataset:
     """See `Devices.record`."""
     numbers = run_numbers(devices.bench, runs, calibration).tolist()
-    if seconds is not None:
+    if seconds is None:
+        _check_operator(devices, numbers)
+    else:
         _check_length(devices, seconds)
     recorded = []
     with ExitStack() as stack:
@@ -73,6 +68,23 @@ def _answers(devices: Devices, seconds: float | None) -> Answers:
     return "reference" if devices[OPERATOR].backing == "real" and seconds is None else "none"
 
 
+def _check_operator(devices: Devices, numbers: list[int]) -> None:
+    """A real sensor knows nothing of what a simulated operator does, but the recording would."""
+    bench = devices.bench
+    real = [name for name in bench.sensors if devices[name].backing == "real"]
+    if not real or devices[OPERATOR].backing == "real":
+        return
+    actions = {step.action for step in bench.typical.steps if isinstance(step, Operate)}
+    work = sorted(actions - {"place"})
+    if min(numbers) < 0:
+        work += [f"take {name} away" for name in bench.procedure.calibration.without]
+    if work:
+        raise InputError(
+            f"{real[0]} is real, so the operator who is to {' and '.join(work)} must be real too: "
+            "add [devices.operator] to the devices file"
+        )
+
+
 def _record_run(devices: Devices, run: Run, on_piece: OnPiece | None) -> xr.Dataset:
     draw = run.draw()
     devices.start(run.number, prepare=run.seconds is None)
@@ -82,162 +94,3 @@ def _record_run(devices: Devices, run: Run, on_piece: OnPiece | None) -> xr.Data
     ]
     devices.make_safe()  # before the wait for the disk
     return run.recording(draw, captures)
-
-
-class DeviceControls:
-    """What `twin.procedure.perform` acts on. `settings` has each command as it really began.
-
-    `on_piece` gets what has been acquired as it comes, several times a second.
-    """
-
-    def __init__(self, devices: Devices, settings: Settings, on_piece: OnPiece | None) -> None:
-        self.settings = settings
-        self._devices, self._on_piece = devices, on_piece
-        self._keeper, self._began = devices.timekeeper, devices.world.began
-        self._told: float | None = None
-        self._arrival = math.inf  # of the stage, as the procedure reckons it
-        self._just_moved: Settings | None = None
-
-    def now(self) -> Floats:
-        self._told = self._devices.now()
-        return np.array([self._told - self._began])
-
-    def _since(self) -> float:
-        """Now; but if a step has just worked its duration out from `now`, that moment."""
-        told, self._told = self._told, None
-        return self._devices.now() if told is None else told
-
-    def _span(self, seconds: Floats) -> tuple[float, float]:
-        """A step that lasts as long as a move follows the move, which began after its command."""
-        since, move = self._since(), self.settings.move
-        until = since + seconds.item()
-        follows, self._just_moved = self._just_moved is self.settings, None
-        if abs(until - self._arrival) > 1e-6:
-            return since, until
-        return self._began + move.began.item() if follows else since, self._began + move.ends.item()
-
-    def set_current(self, supply: str, amperes: Floats) -> None:
-        self._devices[supply].set(amperes.item())
-        self._devices[supply].confirm()
-        self.settings = self.settings.with_current(supply, amperes)
-
-    def move(self, to: Floats, speed: Floats) -> None:
-        planned = self.settings.moving(to, speed, np.array([self._since() - self._began]))
-        self._arrival = self._began + planned.move.ends.item()
-        self._devices[STAGE].move(to.item(), speed.item())
-        self.settings = self._just_moved = self.settings.moving(to, speed, self.now())
-        self._told = None
-
-    def operate(self, step: Operate) -> None:
-        self._devices[OPERATOR].perform(step)
-        self.settings = self.settings.operated(step)
-
-    def wait(self, seconds: Floats) -> None:
-        _, until = self._span(seconds)
-        while not self._keeper.step_towards(until):
-            self._keeper.raise_failure()
-        self._confirm(until)
-
-    def acquire(self, seconds: Floats) -> dict[str, samples.Block]:
-        since, until = self._span(seconds)
-        acquisition = _Acquisition(self._devices, since, until)
-        pieces: list[dict[str, Block]] = []
-
-        def keep(piece: dict[str, Block]) -> None:
-            pieces.append(piece)
-            if self._on_piece and any(len(block.time) for block in piece.values()):
-                self._on_piece(Capture(self.settings, self._in_run(piece)))
-
-        acquisition.run(keep)
-        self._confirm(until)
-        return self._in_run({name: Block.join([it[name] for it in pieces]) for name in pieces[0]})
-
-    def _confirm(self, until: float) -> None:
-        """Raise unless the actuators did as the recording will say."""
-        if until >= self._arrival - 1e-6:
-            self._arrival = math.inf
-            self._devices[STAGE].wait()
-        elif self._arrival < math.inf:
-            self._devices[STAGE].motion()
-        for supply in self.settings.currents:
-            self._devices[supply].confirm()
-
-    def _in_run(self, blocks: dict[str, Block]) -> dict[str, samples.Block]:
-        converted = {}
-        for name, block in blocks.items():
-            rate, time = float(self._devices.bench.sensors[name].rate), block.time - self._began
-            if self._keeper.stepped:
-                grid = np.round(time * rate) / rate
-                time = np.where(abs(time - grid) < WIRE_RESOLUTION, grid, time)
-            converted[name] = measured_block(
-                time, np.where(block.valid, block.values, np.nan), rate
-            )
-        return converted
-
-
-class _Acquisition:
-    """Every sensor's samples from `since` to `until`, piece by piece as they come."""
-
-    def __init__(self, devices: Devices, since: float, until: float) -> None:
-        bench, began = devices.bench, devices.world.began
-        self._devices, self._keeper, self._until = devices, devices.timekeeper, until
-        self._takes = {
-            name: Take(name, float(sensor.rate), sensor.channel_count, began, since, until)
-            for name, sensor in bench.sensors.items()
-        }
-        self._leader = self._takes[bench.main_sensor]
-        # These share the recording's `sample` axis, so they must have the leader's rows.
-        self._abreast = [take for take in self._takes.values() if take.rate == self._leader.rate]
-
-    def run(self, keep: Callable[[dict[str, Block]], None]) -> None:
-        readings: list[tuple[float, str]] = []
-        with ExitStack() as stack:
-            for name, take in self._takes.items():
-                if isinstance(self._devices[name], AngleReader):
-                    readings += [(time, name) for time in take.slots().tolist()]
-                else:
-                    stack.enter_context(self._devices[name].listening(take.add, past=True))
-            try:
-                for time, name in sorted(readings):
-                    self._pass_until(time, keep)
-                    angle = self._devices[name].read()
-                    self._takes[name].add(Block.of(np.array([time]), np.array([[angle]])))
-                    keep(self._piece())
-                self._pass_until(self._until, keep)
-                self._await_last_samples(keep)
-            except BaseException:
-                keep(self._piece(self._leader.available()))
-                raise
-        keep(self._piece(self._leader.remaining, last=True))
-        for take in self._takes.values():
-            take.check_pace()
-
-    def _pass_until(self, time: float, keep: Callable[[dict[str, Block]], None]) -> None:
-        while not self._keeper.step_towards(time):
-            self._keeper.raise_failure()
-            keep(self._piece())
-        self._keeper.raise_failure()
-
-    def _await_last_samples(self, keep: Callable[[dict[str, Block]], None]) -> None:
-        while not self._keeper.stepped:
-            keep(self._piece())
-            if not any(take.remaining for take in self._takes.values()):
-                return
-            self._keeper.raise_failure()
-            for take in self._takes.values():
-                take.check_deadline(self._devices.now())
-            self._keeper.wait(GLANCE)
-
-    def _piece(self, rows: int | None = None, last: bool = False) -> dict[str, Block]:
-        """What has come. The sensors abreast give `rows`, or as many as all of them have."""
-        for take in self._abreast:
-            if take is not self._leader:
-                take.follow(self._leader)
-        if rows is None:
-            rows = min(take.available() for take in self._abreast)
-        return {
-            name: take.pop(
-                rows if take in self._abreast else take.remaining if last else take.available()
-            )
-            for name, take in self._takes.items()
-        }

@@ -1,6 +1,8 @@
 """Sensors that play a recording back."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 class ReplaySource:
     """One sensor's samples of one run, in order. Past their end, no sample is valid.
 
-    A recording holds only what was acquired, so the tape moves only while someone is `listening`.
+    A recording holds only what was acquired, so the tape moves only while it is `playing`.
     """
 
     def __init__(self, shared: SharedWorld, name: str, recording: "xr.Dataset") -> None:
@@ -27,7 +29,8 @@ class ReplaySource:
         self.rate = float(shared.bench.sensors[name].rate)
         self.width = shared.bench.sensors[name].channel_count
         self.health = Health()
-        self.listening: Callable[[], bool] = lambda: True
+        self._spans: list[tuple[float, float]] = []
+        self._lock = threading.Lock()
         self._readings = _readings_of(shared.bench, name, recording)
         self._runs = recording["run"].values.tolist()
         self.cue(0 if 0 in self._runs else self._runs[0])
@@ -35,8 +38,20 @@ class ReplaySource:
     def cue(self, run: int) -> None:
         if run not in self._runs:
             raise InputError(f"{self._name}: the recording to replay has no run {run}")
-        self._tape = self._readings[self._runs.index(run)].values.reshape(-1, self.width)
-        self._began, self._slot = self._shared.began, 0
+        with self._lock:
+            self._tape = self._readings[self._runs.index(run)].values.reshape(-1, self.width)
+            self._began, self._slot = self._shared.began, 0
+
+    @contextmanager
+    def playing(self, since: float, until: float) -> Iterator[None]:
+        """Fill exactly the slots between these times, however late the polls come."""
+        with self._lock:
+            self._spans.append((since, until))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._spans.remove((since, until))
 
     def play(self, count: int) -> Floats:
         played, self._tape = self._tape[:count], self._tape[count:]
@@ -46,10 +61,17 @@ class ReplaySource:
     def poll(self, wait: bool) -> Iterator[Block]:
         if wait:
             self._shared.clock.sleep(0.01)
-        due = int(next_index(np.array(self._shared.clock.now() - self._began), self.rate))
-        slots, self._slot = np.arange(self._slot, due), due
-        if len(slots) and self.listening():
-            yield Block.of(self._began + slots / self.rate, self.play(len(slots)))
+        with self._lock:
+            if not self._spans:
+                return
+            starts, ends = zip(*self._spans, strict=True)
+            times = np.array([min(starts), min(max(ends), self._shared.clock.now())])
+            first, end = next_index(times - self._began, self.rate).tolist()
+            if not len(slots := np.arange(max(first, self._slot), end)):
+                return
+            self._slot = end
+            block = Block.of(self._began + slots / self.rate, self.play(len(slots)))
+        yield block
 
     def close(self) -> None:
         pass

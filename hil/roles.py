@@ -10,8 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from hil.backends import Health, Motion, Motor, Supply
-from hil.drivers.console import Prompter
+from hil.backends import Hands, Health, Motion, Motor, Supply
 from hil.errors import DeviceError
 from hil.feeds import TICK, Timekeeper
 from hil.virtual import SharedWorld
@@ -21,6 +20,7 @@ from twin.parts import within
 from twin.procedure import Operate
 
 _SETTLING = 1.0  # s for a current to reach its setting
+_OVERDUE = 30.0  # s that a move may take beyond twice its time
 _POSITION_TOLERANCE = 1e-3  # m; more than one step of any stage
 
 
@@ -33,9 +33,7 @@ class Site:
     protocol: str | None
     timekeeper: Timekeeper
     world: SharedWorld
-    lock: AbstractContextManager[
-        object
-    ]  # one for all of a bench's devices, as they may share a link
+    lock: AbstractContextManager[object]  # one for all devices, as they may share a link
 
     def now(self) -> float:
         return self.timekeeper.clock.now()
@@ -79,6 +77,7 @@ class Stage(Device):
         self._motor = motor
         self._target: float | None = None
         self._due = 0.0
+        self.lag = 0.0  # s by which its ramps put the last move behind one at constant speed
 
     @property
     def length(self) -> float:
@@ -91,8 +90,8 @@ class Stage(Device):
             world.draw.rig.check_move(np.array([to]), np.array([speed]))
         with self._commanding():
             distance = abs(to - self._motor.motion().travel)
-            self._motor.move(to, speed)
-        self._target, self._due = to, self.site.now() + distance / speed
+            self.lag = self._motor.move(to, speed)
+        self._target, self._due = to, self.site.now() + distance / speed + 2 * self.lag
 
     def motion(self) -> Motion:
         with self._commanding():
@@ -104,7 +103,7 @@ class Stage(Device):
     def wait(self) -> None:
         """Return once the stage stands at its target."""
         keeper = self.site.timekeeper
-        deadline = self._due + max(self._due - self.site.now(), 0) + 30  # ramps take time too
+        deadline = self._due + max(self._due - self.site.now(), 0) + _OVERDUE
         while (motion := self.motion()).moving:
             if (now := self.site.now()) > deadline:
                 self.stop()
@@ -192,23 +191,23 @@ class Operator(Device):
 
     role = "operator"
 
-    def __init__(self, site: Site, prompter: Prompter | None) -> None:
+    def __init__(self, site: Site, hands: Hands | None) -> None:
         super().__init__(site)
-        self._prompter = prompter
+        self._hands = hands
 
     def prepare(self, draw: Draw) -> None:
         """Undo what was done in the last run, as the next starts from the bench as described."""
-        if self._prompter:
+        if self._hands:
             with self.site.world.reading() as world:
-                settings = world.settings
-            self._prompter.prepare(settings, draw)
+                settings, seed = world.settings, world.seed
+            self._hands.prepare(settings, draw, seed)
 
     def perform(self, step: Operate) -> None:
         with self.site.world.reading() as world:
             settings, draw = world.settings, world.draw
         settings.operated(step)  # refuses a step that makes no sense on this bench
-        if self._prompter:
-            self._prompter.perform(step, settings, draw)
+        if self._hands:
+            self._hands.perform(step, settings, draw)
         with self.site.world.changing() as world:
             world.operate(step)
 

@@ -9,10 +9,11 @@ from typing import Any, Self
 import tomli_w
 
 from hil.emulators.instrument import Instrument, Server
+from hil.emulators.operator import OperatorEmulator
 from hil.emulators.ports import LOOPBACK, Transport, open_port
 from hil.errors import DeviceError
 from hil.feeds import RealClock
-from hil.plans import FORMAT_VERSION, STAGE, PlanLike, load_plan, parts_of
+from hil.plans import FORMAT_VERSION, OPERATOR, STAGE, PlanLike, load_plan, parts_of
 from hil.protocols import Protocol, Text
 from hil.virtual import SharedWorld, WorldMotor, WorldSupply
 from twin.bench.bench import Bench
@@ -21,6 +22,8 @@ from twin.errors import InputError
 from twin.files import PathLike, writing
 from twin.parts import within
 from twin.world import World
+
+_FOR_DRIVERS = ("protocol", "baud", "unit", "model", "channel", "address", "home")
 
 
 def plug_in(
@@ -53,7 +56,7 @@ def warm_up(bench: Bench) -> None:
 
 
 class Emulation:
-    """Serves a bench's instruments in real time, on one run of one world, until it is closed.
+    """Serves a bench's instruments in real time, on one world, until it is closed.
 
     `devices` may be a devices file, to choose protocols, models and faults. Ports are
     pseudo-terminals where there are any; a `host` or a first `port` makes them sockets.
@@ -76,7 +79,8 @@ class Emulation:
         transport = transport or ("socket" if host or port or sys.platform == "win32" else "pty")
         self.wirings = _served(bench, devices)
         warm_up(bench)
-        self.world = SharedWorld(bench, seed, RealClock())
+        clock = RealClock()
+        self.world = SharedWorld(bench, seed, clock)
         self.world.start(run)
         self.instruments: dict[str, Instrument] = {}
         with ExitStack() as stack:
@@ -86,7 +90,10 @@ class Emulation:
                     instrument = plug_in(self.world, name, wiring, seed, transport, address)
                 self.instruments[name] = instrument
                 stack.callback(instrument.unplug)
-            self._server = Server(list(self.instruments.values()))
+            operator_port = open_port(transport, host or LOOPBACK)
+            self._operator = Instrument(OperatorEmulator(self.world), operator_port, clock)
+            stack.callback(self._operator.unplug)
+            self._server = Server([*self.instruments.values(), self._operator])
             stack.callback(self._server.close)
             self._closing = stack.pop_all()
 
@@ -106,17 +113,11 @@ class Emulation:
         """The tables with which `connect` takes these instruments for real ones."""
         tables: dict[str, dict[str, Any]] = {}
         for name, wiring in self.wirings.items():
-            shared = wiring.given & {
-                "protocol",
-                "baud",
-                "unit",
-                "model",
-                "channel",
-                "address",
-                "home",
+            tables[name] = {
+                key: getattr(wiring, key) for key in _FOR_DRIVERS if key in wiring.given
             }
-            tables[name] = {key: getattr(wiring, key) for key in sorted(shared)}
             tables[name]["url"] = self.instruments[name].url
+        tables[OPERATOR] = {"protocol": "operator", "url": self._operator.url}
         return {"format": FORMAT_VERSION, "others": "virtual", "devices": tables}
 
     def write_devices_file(self, path: PathLike, overwrite: bool = False) -> Path:

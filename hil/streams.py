@@ -4,10 +4,11 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from hil.backends import Block, Health
 from hil.feeds import Feed
+from hil.replay import ReplaySource
 from hil.roles import Device, Site
 from hil.takes import GLANCE, Take
 from twin.errors import InputError
@@ -40,18 +41,22 @@ class Stream(Device):
     def health(self) -> Health:
         return self._feed.source.health
 
-    def is_heard(self) -> bool:
-        return bool(self._listeners)
-
     @contextmanager
-    def listening(self, listener: Callable[[Block], None], past: bool = False) -> Iterator[None]:
-        """Call `listener` with each block as it comes; in real time, from the reading thread."""
+    def listening(
+        self, listener: Callable[[Block], None], span: tuple[float, float] | None = None
+    ) -> Iterator[None]:
+        """Call `listener` with each block as it comes; in real time, from the reading thread.
+
+        With the `span` of time that is wanted, it also gets the blocks that have just come.
+        """
+        source, times = self._feed.source, span or (self.site.now(), math.inf)
         with self._lock:
-            for block in self._history if past else ():
+            for block in self._history if span else ():
                 listener(block)
             self._listeners = [*self._listeners, listener]
         try:
-            yield
+            with source.playing(*times) if isinstance(source, ReplaySource) else nullcontext():
+                yield
         finally:
             with self._lock:
                 self._listeners = [each for each in self._listeners if each is not listener]
@@ -62,7 +67,7 @@ class Stream(Device):
             raise InputError(f"{self.name}: cannot read for {seconds:g} s")
         keeper, since = self.site.timekeeper, self.site.now()
         take = Take(self.name, self.rate, self.width, self.site.world.began, since, since + seconds)
-        with self.listening(take.add, past=True):
+        with self.listening(take.add, take.span):
             while not keeper.step_towards(since + seconds):
                 self._raise_failure()
             while not keeper.stepped and take.available() < take.remaining:

@@ -28,6 +28,7 @@ class Take:
     ) -> None:
         first, end = next_index(np.array([since, until]) - began, rate).tolist()
         self.rate, self.remaining = rate, end - first
+        self.span = since, until
         self._name, self._until = name, until
         self._leeway = 2 * MAX_DRIFT * (until - since) + 3 / rate + 0.1
         self._next = began + first / rate

@@ -53,8 +53,9 @@ class SharedWorld:
                 source.catch_up(world)
             yield world
 
-    def start(self, run: int) -> None:
+    def start(self, run: int, seed: int | None = None) -> None:
         with self.changing() as world:
+            world.seed = world.seed if seed is None else seed
             world.start(run)
             self.began = world.clock.now()
             for source in self._sources:
@@ -107,11 +108,13 @@ class WorldMotor:
     def __init__(self, shared: SharedWorld) -> None:
         self._shared = shared
 
-    def move(self, to: float, speed: float) -> None:
+    def move(self, to: float, speed: float, lag: float = 0.0) -> float:
         with self._shared.changing() as world:
             # The wire rounds both, which must not carry them past the limits.
             length, limit = world.draw.rig.path_length(), world.draw.rig.speed_limit
-            world.move(min(to, length.item()), speed if limit is None else min(speed, float(limit)))
+            speed = speed if limit is None else min(speed, float(limit))
+            world.move(min(to, length.item()), speed, after=lag)
+        return lag
 
     def stop(self) -> None:
         with self._shared.changing() as world:
@@ -144,12 +147,11 @@ class WorldSupply:
 class MirroredMotor:
     """A real motor whose moves the world follows, so that virtual sensors ride on it."""
 
-    def __init__(self, real: Motor, mirror: Motor) -> None:
+    def __init__(self, real: Motor, mirror: WorldMotor) -> None:
         self._real, self._mirror = real, mirror
 
-    def move(self, to: float, speed: float) -> None:
-        self._real.move(to, speed)
-        self._mirror.move(to, speed)
+    def move(self, to: float, speed: float) -> float:
+        return self._mirror.move(to, speed, lag=self._real.move(to, speed))
 
     def stop(self) -> None:
         self._real.stop()

@@ -71,9 +71,10 @@ class World:
     def set_current(self, supply: str, amperes: ArrayLike) -> None:
         self.settings = self.settings.with_current(supply, self._each_run(amperes))
 
-    def move(self, to: ArrayLike, speed: ArrayLike) -> None:
-        """Start the stage towards the travel `to`, and return at once."""
-        self.settings = self.settings.moving(self._each_run(to), self._each_run(speed), self.now())
+    def move(self, to: ArrayLike, speed: ArrayLike, after: float = 0.0) -> None:
+        """Start the stage towards the travel `to`, `after` seconds from now, and return at once."""
+        to, speed = self._each_run(to), self._each_run(speed)
+        self.settings = self.settings.moving(to, speed, self.now() + after)
 
     def stop(self) -> None:
         self.settings = self.settings.stopped(self.now())

@@ -51,7 +51,7 @@ class Prompter:
         self._bench, self._ask = bench, ask
         self._placed: dict[str, str] = {}
 
-    def prepare(self, left: Settings, draw: Draw) -> None:
+    def prepare(self, left: Settings, draw: Draw, seed: int) -> None:
         steps = [step for step in draw.steps if isinstance(step, Operate)]
         for supply, polarity in left.polarities.items():
             if polarity < 0:

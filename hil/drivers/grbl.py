@@ -1,5 +1,6 @@
 """The driver of a one-axis stage on GRBL 1.1."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -57,6 +58,12 @@ def parse_report(line: str) -> Report | None:
     return Report(match[1], positions) if positions.keys() & {"MPos", "WPos"} else None
 
 
+def _lag(distance: float, speed: float, acceleration: float) -> float:
+    """Half the time that the two ramps add to a move, to the millisecond."""
+    peak = min(speed, math.sqrt(distance * acceleration))
+    return round((distance / peak + peak / acceleration - distance / speed) / 2, 3) if peak else 0.0
+
+
 class GrblDriver:
     """Moves by jogs, which can be cancelled without losing the position.
 
@@ -96,16 +103,17 @@ class GrblDriver:
         self._origin = self._position()[1]
         self._direction = 1.0 if int(self.settings[23]) >> self._index & 1 else -1.0
 
-    def move(self, to: float, speed: float) -> None:
+    def move(self, to: float, speed: float) -> float:
         feed, top = speed * 60e3, self.settings[110 + self._index]
         if feed > top * (1 + 1e-6):
             raise self.link.error(
                 f"{speed:g} m/s is above the controller's ${110 + self._index}={top:g} mm/min"
             )
-        if self.motion().moving:
+        if (motion := self.motion()).moving:
             self.stop()
         target = self._origin + self._direction * to * 1e3
         self.command(f"$J=G53G21{self._axis}{target:.4f}F{feed:.4f}")
+        return _lag(abs(to - motion.travel), speed, self.settings[120 + self._index] * 1e-3)
 
     def motion(self) -> Motion:
         state, position = self._position()
@@ -152,7 +160,7 @@ class GrblDriver:
     def _read_settings(self) -> dict[int, float]:
         found = filter(None, map(_SETTING.fullmatch, self.command("$$")))
         settings = {int(match[1]): float(match[2]) for match in found}
-        if missing := {13, 23, 110 + self._index} - settings.keys():
+        if missing := {13, 23, 110 + self._index, 120 + self._index} - settings.keys():
             raise self.link.error(f"the reply to $$ lacks ${min(missing)}: is this GRBL 1.1?")
         return settings
 

@@ -69,12 +69,7 @@ class Hmr2300Driver(CountedDriver):
 
     def _ask(self, code: str, reply: bytes, timeout: float) -> bool:
         self._send(code)
-        heard = b""
-        for data in self.link.chunks(timeout):
-            heard = heard[-len(reply) :] + data
-            if reply in heard:
-                return True
-        return False
+        return self.link.hears(reply, timeout)
 
     def _send(self, code: str) -> None:
         self.link.write(f"*{self._address:02d}{code}\r".encode())

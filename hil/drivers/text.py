@@ -24,6 +24,11 @@ _NUMBER = re.compile(r"([-+]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\
 _NO_READING = {"nan", "-nan", "inf", "-inf", "ovf"}  # what Serial.print writes for these
 
 
+def units_like(unit: str) -> dict[str, float]:
+    """The size of each unit that measures what `unit` does."""
+    return next(units for units in UNITS.values() if unit in units)
+
+
 def parse_line(line: str, units: dict[str, float], scale: float) -> list[float] | None:
     """A line's numbers in SI units, or None if it is not a line of numbers.
 
@@ -58,7 +63,7 @@ class TextDriver(CountedDriver):
         self, link: Link, rate: float, width: int, unit: str = "uT", timeout: float = TIMEOUT
     ) -> None:
         super().__init__(link, rate, width, timeout)
-        self._units = next(units for units in UNITS.values() if unit in units)
+        self._units = units_like(unit)
         self._scale = self._units[unit]
         self._splitter = Splitter(b"\n", _LONGEST)
         self._whole = False

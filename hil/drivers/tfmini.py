@@ -55,11 +55,8 @@ class TfminiDriver(CountedDriver):
         before = self.link.received
         for _ in range(3):
             self.link.write(request)
-            heard = b""
-            for data in self.link.chunks(timeout / 3):
-                heard = heard[-len(reply) :] + data
-                if reply in heard:
-                    return
+            if self.link.hears(reply, timeout / 3):
+                return
         raise self.link.unanswered(f"reply to {request.hex(' ')}", timeout, before)
 
     def _wake(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hil.backends import Clock, Motor
 from hil.drivers.grbl import CANCEL_JOG, HOLD, RESET, RESUME, STATUS
 from hil.emulators.base import Emulator
+from hil.emulators.gcode import Refused, cleaned, millimetres_per_unit, modes_after, parse_block
 
 BANNER = "Grbl 1.1h ['$' for help]"
 
@@ -14,14 +15,7 @@ _WHOLE_SETTINGS = {0: 10, 1: 25, 2: 0, 3: 0, 4: 0, 5: 0, 6: 0, 10: 1, 13: 0, 20:
 _WHOLE_SETTINGS |= {22: 0, 23: 0, 26: 250, 30: 1000, 31: 0, 32: 0}
 _REAL_SETTINGS = {11: 0.01, 12: 0.002, 24: 25.0, 25: 500.0, 27: 1.0}
 _AXIS_SETTINGS = {100: 250.0, 110: 500.0, 120: 10.0, 130: 200.0}
-_COMMENT = re.compile(r"\([^)]*\)?|;.*|\s")
-_WORD = re.compile(r"([A-Z])([-+]?(?:\d+\.?\d*|\.\d+))?|.")
-_GROUPS = ({0, 1}, {20, 21}, {90, 91}, {4, 53}, {17}, {54}, {94})
-_LINE_BUFFER, _PLANNER_BLOCKS = 80, 15
-
-
-class _Refused(Exception):
-    """Carries GRBL's error number."""
+_PLANNER_BLOCKS = 15
 
 
 class GrblEmulator(Emulator):
@@ -151,7 +145,7 @@ class GrblEmulator(Emulator):
                 self._execute(self._lines.popleft())
                 if self._dwell is None and not self._deaf:
                     self._printed.append("ok")
-            except _Refused as refusal:
+            except Refused as refusal:
                 self._printed.append(f"error:{refusal}")
 
     def _dwelt(self) -> bool:
@@ -197,16 +191,14 @@ class GrblEmulator(Emulator):
             self._run_first_move()
 
     def _execute(self, written: str) -> None:
-        line = _COMMENT.sub("", written).upper()
-        if len(line) >= _LINE_BUFFER:
-            raise _Refused(11)
+        line = cleaned(written)
         if line.startswith("$J="):
             self._jog(line[3:])
         elif line.startswith("$"):
             self._system(line[1:])
         elif line:
             if self._state in ("Alarm", "Jog"):
-                raise _Refused(9)
+                raise Refused(9)
             self._gcode(line)
 
     def _system(self, line: str) -> None:
@@ -219,7 +211,7 @@ class GrblEmulator(Emulator):
                 self._printed.append("[MSG:Caution: Unlocked]")
                 self._state = "Idle"
         elif self._state not in ("Idle", "Alarm"):
-            raise _Refused(8)
+            raise Refused(8)
         elif line == "$":
             self._printed += [
                 f"${key}={value:.{0 if key in _WHOLE_SETTINGS else 3}f}"
@@ -229,7 +221,7 @@ class GrblEmulator(Emulator):
             self._printed += ["[VER:1.1h.20190830:]", "[OPT:V,15,128]"]
         elif line == "H":
             if not self.settings[22]:
-                raise _Refused(5)
+                raise Refused(5)
             self._dwell = 0.0
             switch = self._origin + self._direction * self._ends[0] * 1e3
             self._queue(switch, self.settings[25], "Home")
@@ -239,37 +231,37 @@ class GrblEmulator(Emulator):
     def _store(self, line: str) -> None:
         match = re.fullmatch(r"(\d+)=(-?)(\d+\.?\d*)", line)
         if not match or int(match[1]) not in self.settings:
-            raise _Refused(3)
+            raise Refused(3)
         key, value = int(match[1]), float(match[3])
         if match[2] or (key in (25, 110) and not value):
-            raise _Refused(4)
+            raise Refused(4)
         if key == 20 and value and not self.settings[22]:
-            raise _Refused(10)
+            raise Refused(10)
         self.settings[key] = value
 
     def _jog(self, line: str) -> None:
         if self._state not in ("Idle", "Jog"):
-            raise _Refused(8)
-        codes, words = _parse(line)
+            raise Refused(8)
+        codes, words = parse_block(line)
         if not codes <= {20, 21, 53, 90, 91} or not words.keys() <= set("XYZFN"):
-            raise _Refused(16)
+            raise Refused(16)
         if not words.get("F"):
-            raise _Refused(22)
-        modes = _updated(self._modes, codes)
+            raise Refused(22)
+        modes = modes_after(self._modes, codes)
         target = self._target(modes | codes, words)
         if self._beyond_soft_limits(target):
-            raise _Refused(15)
-        self._queue(target, words["F"] * _millimetres(modes), "Jog")
+            raise Refused(15)
+        self._queue(target, words["F"] * millimetres_per_unit(modes), "Jog")
 
     def _gcode(self, line: str) -> None:
-        codes, words = _parse(line)
-        modes = _updated(self._modes, codes)
-        feed = words["F"] * _millimetres(modes) if "F" in words else self._feed
+        codes, words = parse_block(line)
+        modes = modes_after(self._modes, codes)
+        feed = words["F"] * millimetres_per_unit(modes) if "F" in words else self._feed
         moves = bool(words.keys() & set("XYZ"))
         if moves and 1 in modes and not feed:
-            raise _Refused(22)
+            raise Refused(22)
         if 4 in codes and "P" not in words:
-            raise _Refused(28)
+            raise Refused(28)
         target = self._target(modes | codes, words)
         self._modes, self._feed = modes, feed
         if 4 in codes:
@@ -281,43 +273,12 @@ class GrblEmulator(Emulator):
 
     def _target(self, modes: set[int], words: dict[str, float]) -> float:
         if words.get("Y") or words.get("Z"):
-            raise _Refused(33)  # the stage has one axis
+            raise Refused(33)  # the stage has one axis
         planned = self._moves[-1][0] if self._moves else self._position()
         if "X" not in words:
             return planned
         relative = 91 in modes and 53 not in modes
-        return words["X"] * _millimetres(modes) + (planned if relative else 0.0)
+        return words["X"] * millimetres_per_unit(modes) + (planned if relative else 0.0)
 
     def _beyond_soft_limits(self, x: float) -> bool:
         return bool(self.settings[20]) and not -self.settings[130] <= x <= 0
-
-
-def _millimetres(modes: set[int]) -> float:
-    return 25.4 if 20 in modes else 1.0
-
-
-def _updated(modes: set[int], codes: set[int]) -> set[int]:
-    return {mode for group in _GROUPS[:3] for mode in group & codes or group & modes}
-
-
-def _parse(line: str) -> tuple[set[int], dict[str, float]]:
-    """A block's G codes, and its other words."""
-    codes: set[int] = set()
-    words: dict[str, float] = {}
-    for letter, number in _WORD.findall(line):
-        if not number:
-            raise _Refused(2 if letter else 1)
-        value = float(number)
-        if letter == "G" and (group := next((g for g in _GROUPS if value in g), None)):
-            if group & codes:
-                raise _Refused(21)
-            codes.add(int(value))
-        elif letter not in "XYZFPNST" and (letter, value) not in (("M", 5), ("M", 9)):
-            raise _Refused(20)
-        elif letter in words and letter != "M":
-            raise _Refused(25)
-        elif value < 0 and letter not in "XYZ":
-            raise _Refused(4)
-        else:
-            words[letter] = value
-    return codes, words

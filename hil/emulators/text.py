@@ -3,14 +3,14 @@
 import numpy as np
 
 from hil.backends import Block, Source
-from hil.drivers.text import MOTIONCAL_STEP, UNITS
+from hil.drivers.text import MOTIONCAL_STEP, units_like
 from hil.emulators.base import SensorEmulator
 
 
 class TextEmulator(SensorEmulator):
     def __init__(self, source: Source, unit: str = "uT", motioncal: bool = False) -> None:
         super().__init__(source)
-        self._scale = next(units[unit] for units in UNITS.values() if unit in units)
+        self._scale = units_like(unit)[unit]
         self._motioncal = motioncal
 
     def receive(self, data: bytes) -> bytes:

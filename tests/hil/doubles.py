@@ -57,6 +57,24 @@ class Slide:
         return Motion(self.start + math.copysign(gone, way), True)
 
 
+class RampingSlide(Slide):
+    """It accelerates to its speed and brakes at the same rate, integrated in small steps."""
+
+    def __init__(self, clock, acceleration):
+        super().__init__(clock)
+        self.acceleration = acceleration
+
+    def motion(self):
+        way, gone, speed, step = abs(self.to - self.start), 0.0, 0.0, 1e-4
+        for _ in range(round((self.clock.now() - self.since) / step)):
+            braking = math.sqrt(2 * self.acceleration * max(way - gone, 0))
+            speed = min(speed + self.acceleration * step, self.speed, braking)
+            gone += speed * step
+        if gone >= way:
+            return Motion(self.to, False)
+        return Motion(self.start + math.copysign(gone, self.to - self.start), True)
+
+
 class Coil:
     step, error, amperes = 1e-6, 0.0, 0.0
 

@@ -46,7 +46,7 @@ def real_devices(bench, stack, monkeypatch, card):
     emulation = stack.enter_context(hil.emulate(bench, transport="socket"))
     world = emulation.world
     tables = {name: table | PATIENT for name, table in emulation.devices_file()["devices"].items()}
-    del tables["needle"]
+    del tables["needle"], tables["operator"]  # a person plays both
     if card:
         probe = world.source("probe")
         install_card(monkeypatch, lambda: [r / 10e-6 for b in probe.poll(False) for r in b.values])

@@ -12,11 +12,13 @@ from hil.backends import Block
 from hil.drivers.console import read_angle
 from hil.emulators.frames import FramesEmulator
 from hil.emulators.instrument import Instrument, Server
+from hil.emulators.operator import OperatorEmulator
 from hil.emulators.ports import SocketPort
 from hil.feeds import RealClock
 from hil.frames import Channel
 from hil.protocols import Text
-from tests.hil.doubles import Signal
+from hil.virtual import SharedWorld
+from tests.hil.doubles import Clock, Signal
 
 BENCH = Path(__file__).with_name("every_role.toml")
 TWIN = 'others = "virtual"\n'
@@ -44,6 +46,7 @@ def with_file(cli, text, *arguments):
         (TWIN + '[devices.probe]\nurl = "x"\nchannels = [0]', "lists 1, but the sensor has 3"),
         (TWIN + '[devices.probe]\nurl = "x"\nfaults.flip = 0.1', 'only for backing = "emulated"'),
         (TWIN + '[devices.probe]\nbacking = "replay"', "recording: needs the path"),
+        (TWIN + '[devices.probe]\nprotocol = "operator"', "is only for the operator"),
         (TWIN + '[devices.probe]\nbacking = "simulated"', "backing: should be 'virtual'"),
     ],
 )
@@ -158,6 +161,37 @@ def test_virtual_sensors_follow_real_actuators(every_role):
     expected = twin.simulate(every_role, 2)
     for run in range(2):
         np.testing.assert_allclose(recording["B"][run, 27], expected["B"][run, 27], atol=2e-7)
+
+
+def test_a_served_bench_follows_the_clients_runs_and_operator():
+    bench = twin.load_bench("coil-map", {f"procedure.steps.{at}.duration_s": 0.2 for at in (1, 3)})
+    with hil.emulate(bench, seed=1, transport="socket") as emulation:
+        plan = emulation.devices_file()
+        plan["devices"] = {name: it | {"timeout_s": 60} for name, it in plan["devices"].items()}
+        with hil.connect(bench, plan, seed=2) as devices:
+            recording = devices.record([3, 4])
+        del plan["devices"]["operator"]
+        with (
+            hil.connect(
+                bench, {"others": "virtual", "devices": {"array": plan["devices"]["array"]}}
+            ) as devices,
+            pytest.raises(twin.InputError, match="array is real, so the operator who is to turn"),
+        ):
+            devices.record(1)
+    expected = twin.simulate(bench, [3, 4], seed=2)
+    np.testing.assert_array_equal(recording["reference_position"], expected["true_position"])
+    for sweep in (slice(100, 200), slice(300, 400)):  # whole periods, well after each step
+        found, wanted = (it["B"][:, sweep].std("sample") for it in (recording, expected))
+        np.testing.assert_allclose(found, wanted, rtol=0.01)
+
+
+def test_the_served_operator_refuses_nonsense_and_goes_on(every_role):
+    operator = OperatorEmulator(SharedWorld(every_role, 0, Clock()))
+    lines = [b"\xff", b"[]", b"[" * 1000, b'{"run": 1e99, "seed": 0}', b'{"action": "fly"}']
+    lines += [b'{"action": "switch", "source": "x"}', b'{"action": "turn", "angle": "a"}']
+    lines += [b'{"action": "reverse", "self": 1}', np.random.default_rng(0).bytes(5000)]
+    assert b"ok" not in operator.receive(b"\n".join(lines) + b"\n").splitlines()
+    assert operator.receive(b'{"action": "reverse"}\n') == b"ok\n"
 
 
 def prompts_for(bench, runs, **changes):

@@ -31,7 +31,9 @@ def status(*lines):
 
 
 def settings(inches=0):
-    return b"$$\n", said(f"$13={inches}", "$23=0", "$100=250.000", "$110=500.000", "ok")
+    return b"$$\n", said(
+        f"$13={inches}", "$23=0", "$100=250.000", "$110=500.000", "$120=10.000", "ok"
+    )
 
 
 def scripted(inches=0):
@@ -61,7 +63,7 @@ def test_a_first_start_with_a_blank_eeprom():
 def test_a_move_is_a_jog_in_machine_coordinates():
     link, stage = scripted()
     link.expect(status(IDLE), (b"$J=G53G21X12.5000F300.0000\n", said("ok")), status(JOG))
-    stage.move(0.0125, 0.005)
+    assert stage.move(0.0125, 0.005) == 0.25  # 5 mm/s is reached after 0.5 s at 10 mm/s²
     assert stage.motion() == (pytest.approx(2.088e-3), True)
     with pytest.raises(DeviceError, match=r"above the controller's \$110=500"):
         stage.move(0.01, 0.1)

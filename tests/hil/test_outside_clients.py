@@ -103,4 +103,4 @@ def test_emulators_listen_on_loopback_only(monkeypatch):
     bound, create_server = [], socket.create_server
     monkeypatch.setattr(socket, "create_server", lambda at: bound.append(at) or create_server(at))
     with hil.emulate("plates", transport="socket"), hil.connect("plates", "emulated"):
-        assert [host for host, _ in bound] == ["127.0.0.1"] * 8
+        assert [host for host, _ in bound] == ["127.0.0.1"] * 9

@@ -7,7 +7,9 @@ import xarray as xr
 import hil
 import twin
 from hil import Block, DeviceError, Faults
+from hil.emulators.grbl import GrblEmulator
 from hil.takes import Take
+from tests.hil.doubles import Clock, RampingSlide
 from twin.journal import read_journal
 
 
@@ -76,6 +78,53 @@ def test_in_real_time_a_still_bench_reads_what_the_simulator_reads():
     expected = twin.simulate(bench, 3)
     assert recording["valid"].all() and recording["B"].shape == expected["B"].shape
     np.testing.assert_allclose(recording["B"], expected["B"], atol=6 * math.sqrt(2) * 4e-6)
+
+
+def test_in_real_time_a_replay_gives_each_step_its_own_samples(tmp_path):
+    bench = twin.load_bench("coil-map", {f"procedure.steps.{at}.duration_s": 0.05 for at in (1, 3)})
+    original = twin.simulate(bench, 2)
+    twin.save_recording(original, tmp_path / "tape.nc")
+    with hil.connect(bench, tmp_path / "tape.nc", realtime=True) as devices:
+        replayed = devices.record(2)
+    for name in ("B", "drive"):
+        np.testing.assert_array_equal(replayed[name], original[name])
+
+
+@pytest.fixture
+def ramping(every_role, monkeypatch):
+    """Devices whose GRBL drives a slide with this acceleration, in m/s²."""
+
+    def connect(acceleration):
+        def emulator(self, backend, part, clock, seed):
+            grbl = GrblEmulator(RampingSlide(clock, acceleration), clock, (0, 0.2), 2)
+            grbl.settings[120] = acceleration * 1e3
+            return grbl
+
+        monkeypatch.setattr(hil.PROTOCOLS["grbl"], "emulator", emulator)
+        bench = every_role.changed({"procedure.steps.1.speed_m_s": 0.2})
+        return hil.connect(
+            bench, {"others": "virtual", "devices": {"stage": {"backing": "emulated"}}}
+        )
+
+    return connect
+
+
+def test_the_recorded_travel_allows_for_the_stages_ramps(ramping):
+    with ramping(1.0) as devices:
+        run = devices.record(1).isel(run=0, sample=slice(100))
+    slide = RampingSlide(Clock(), 1.0)
+    slide.move(0.2, 0.2)
+    real = []
+    for slide.clock.time in run["time"].values:
+        real.append(slide.motion().travel)
+    errors = abs(run["stage"].values - real)
+    # Taken from the command, the travel would be v²/2a = 20 mm ahead all the way.
+    assert errors[10:90].max() < 5e-5 and errors.max() == pytest.approx(0.2**2 / 8, rel=0.01)
+
+
+def test_a_move_that_is_mostly_ramps_is_not_recorded(ramping):
+    with ramping(0.3) as devices, pytest.raises(DeviceError, match=r"^stage: ramps over more"):
+        devices.record(1)
 
 
 def test_a_sensor_that_outruns_the_bench_does_not_cut_the_run_short_in_silence(every_role):
