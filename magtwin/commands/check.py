@@ -17,7 +17,9 @@ def check(
     changes: Overrides = (),
     as_json: Json = False,
 ) -> int:
-    """Say whether each of a bench's devices works. Nothing is moved or powered.
+    """Say whether each of a bench's devices works.
+
+    Nothing is powered, and nothing moves but a stage that has `home = true`.
 
     Parameters
     ----------

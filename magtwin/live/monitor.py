@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hil.backends import Block
+from hil.controls import DeviceControls
 from hil.devices import Devices
 from hil.errors import DeviceError
-from hil.recorder import DeviceControls
 from hil.streams import Stream
 from magtwin.live.estimator import Estimator
 from magtwin.live.history import History
@@ -91,7 +91,7 @@ class Monitor:
                 finally:
                     self.performing = False
                 if self.problem or not self._passive:
-                    self.devices.make_safe()
+                    self._make_safe()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -126,6 +126,13 @@ class Monitor:
         coils = [name for name, placed in draw.sources.items() if placed.supply]
         currents = {name: settings.coil_current(name).item() for name in coils}
         return Scenery(self.bench, draw, travel, currents)
+
+    def _make_safe(self) -> None:
+        """A stage or a supply that has been unplugged is one more thing for the page to show."""
+        try:
+            self.devices.make_safe()
+        except DeviceError as error:
+            self.problem = str(error)
 
     def _perform(self) -> None:
         pieces: list[Capture] = []

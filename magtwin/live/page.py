@@ -1,12 +1,14 @@
 """The live page: one for each browser that connects, all showing the same monitor."""
 
 from html import escape
+from itertools import count
 from typing import Any
 
 import numpy as np
 from bokeh.document import Document
+from bokeh.events import DocumentReady
 from bokeh.layouts import column, row
-from bokeh.models import Button, Div, Spinner  # type: ignore[attr-defined]
+from bokeh.models import Button, CustomJS, Div, Spinner  # type: ignore[attr-defined]
 
 from magtwin.live.monitor import Monitor
 from magtwin.live.panels import FieldMap, Traces, latest_position
@@ -19,6 +21,7 @@ from twin.errors import InputError
 from twin.tasks import Classify
 
 _REFRESH_MS = 200
+_CONFIRM_PAINT = "requestAnimationFrame(() => setTimeout(() => { painted.tags = cb_obj.tags }))"
 _STYLE = """
 :host { font-size: 14px; color: #1c2330; }
 h1 { font-size: 20px; margin: 0; }
@@ -51,10 +54,29 @@ class LivePage:
         document.add_root(column(top, row(left, right, **whole), margin=12, **whole))  # type: ignore[call-overload]
         document.title = f"{monitor.bench.name} · magtwin"
         self._refresh()
+        self._pace_by(left, right)
+
+    def _pace_by(self, sent: Any, painted: Any) -> None:
+        """Refresh only once the browser has drawn the last state, so that it cannot fall behind.
+
+        The tags of these two models carry a count there and back.
+        """
+        counts = count()
+
+        def refresh() -> None:
+            try:
+                self._refresh()
+            finally:
+                sent.tags = [next(counts)]
+
+        def soon() -> None:
+            self._document.add_timeout_callback(refresh, _REFRESH_MS)
+
+        sent.js_on_change("tags", CustomJS(args={"painted": painted}, code=_CONFIRM_PAINT))
+        painted.on_change("tags", lambda attr, old, new: soon())
+        self._document.on_event(DocumentReady, lambda event: soon())
 
     def _refresh(self) -> None:
-        # Not periodic: on a slow machine, ticks would pile up in front of the user's clicks.
-        self._document.add_timeout_callback(self._refresh, _REFRESH_MS)
         monitor, scenery = self._monitor, self._monitor.scenery()
         answers = monitor.answers
         with self._document.models.freeze():
@@ -165,7 +187,7 @@ def _health_html(monitor: Monitor) -> str:
         backing = devices[name].backing if name in devices else ""
         state = f"✖ not answering: {health.error}" if health.error else "✔ working"
         counts = (health.samples, health.lost, health.damaged, health.resets)
-        shown = (f"{count:,}" if name in monitor.histories else "" for count in counts)
+        shown = (f"{number:,}" if name in monitor.histories else "" for number in counts)
         rows.append((name, backing, *shown, state))
     header = ["Name", "Backing", "Samples", "Lost", "Damaged", "Resets", "State"]
     return html_table("Devices", header, rows)

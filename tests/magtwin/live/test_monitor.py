@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+import hil
 import magtwin
 import twin
 from magtwin.live.monitor import Monitor
@@ -90,6 +91,20 @@ def test_real_actuators_wait_to_be_asked():
             runner.join()
         with pytest.raises(twin.InputError, match="only a simulated target"):
             monitor.move_target([0, 0, 0])
+
+
+def test_an_unplugged_stage_does_not_end_the_view():
+    bench = twin.load_bench("iron-balls", QUICK_PASS | {"task": "off"})
+    devices = {"others": "virtual", "devices": {"stage": {"backing": "emulated"}}}
+    with pytest.raises(hil.DeviceError, match="MAY STILL"), magtwin.view(bench, devices) as live:
+        live.devices.emulators["stage"].unplug()
+        began = live.devices.now()
+        try:
+            live.run(0.5)
+        finally:
+            lasted = live.devices.now() - began
+    assert lasted >= 0.5 and "unplugged" in live.monitor.problem
+    assert "unplugged" in live.devices.health()["stage"].error
 
 
 def test_a_recording_is_replayed_round_and_round(tmp_path):

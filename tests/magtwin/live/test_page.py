@@ -43,7 +43,7 @@ def opened(browser, *arguments, **options):
             page.set_viewport_size({"width": 1280, "height": 800})
             page.on("request", lambda request: addresses.append(request.url))
             page.on("pageerror", lambda error: errors.append(error))
-            page.goto(live.url)
+            assert page.goto(live.url).ok
             yield live, page
         finally:
             live.stop()
