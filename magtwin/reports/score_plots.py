@@ -33,11 +33,13 @@ def draw_ecdf(
     ranks = ranks[(errors[ranks] > 0) & (ranks >= 0.005 * len(errors) - 1)]
     axes.step(errors[ranks], 100 * (ranks + 1) / len(errors), where="post", label=label, **style)
     axes.set(xlabel=title, ylabel="runs within it (%)", ylim=(0, 102))
-    if len(ranks):
+    span = axes.dataLim.x1 / axes.dataLim.minposx
+    if span > 5:
         axes.set_xscale("log")
-        decades = np.log10(axes.dataLim.x1 / axes.dataLim.minposx)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 1.7 else (1,)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,)))
         axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    else:
+        axes.locator_params(axis="x", nbins=4)
 
 
 def draw_confusion(axes: Axes, counts: Ints, names: Sequence[str]) -> None:

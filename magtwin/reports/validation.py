@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
 
 from magtwin.reports.page import Page
 from magtwin.reports.score_plots import ERRORS, draw_confusion, draw_ecdf
@@ -46,7 +47,7 @@ def add_results(page: Page, result: "Validation") -> None:
             "known, but for those that calibration runs could measure. Both are for a method that "
             "answers each run by itself."
         )
-        page.table(*result.bound.table(result))
+        _table(page, *result.bound.table(result))
     if result.budget:
         _budget(page, result.budget)
 
@@ -83,19 +84,33 @@ def _errors(page: Page, result: "Validation") -> None:
 def _where(page: Page, result: "Validation") -> None:
     errors = counted(result.outcomes, "position_error") * 1e3
     runs = np.flatnonzero(errors > 0)[:_MOST_DOTS]
-    true = result.outcomes["true_position"].values[runs] * 1e3
-    if not len(runs) or not np.isfinite(true).all():
+    errors, true = errors[runs], result.outcomes["true_position"].values[runs] * 1e3
+    if (
+        not len(runs)
+        or result.bench.sources[getattr(result.bench.task, "target", "")].mount == "rig"
+    ):
         return
-    with page.figure("Where the target was, and how far off the answer.") as figure:
-        panels = figure.subplots(1, 2)
-        for axes, up in zip(panels, (1, 2), strict=True):
-            dots = axes.scatter(true[:, 0], true[:, up], s=14, c=errors[runs], norm="log")
-            axes.set(xlabel="x (mm)", ylabel=f"{'xyz'[up]} (mm)")
+    across, *others = [axis for axis in range(3) if np.ptp(true[:, axis]) > 1e-6] or [0]
+    if not others or errors.max() < 2 * errors.min():
+        return
+    shade = (LogNorm if errors.max() > 30 * errors.min() else Normalize)(errors.min(), errors.max())
+    caption = "Where the target was, and how far off the answer."
+    with page.figure(caption, 1 + 4 * len(others)) as figure:
+        panels = figure.subplots(1, len(others), squeeze=False)[0]
+        for axes, up in zip(panels, others, strict=True):
+            dots = axes.scatter(true[:, across], true[:, up], s=14, c=errors, norm=shade)
+            axes.set(xlabel=f"{'xyz'[across]} (mm)", ylabel=f"{'xyz'[up]} (mm)")
         bar = figure.colorbar(dots, ax=panels, label="position error (mm)", format="{x:g}")
-        if errors[runs].max() < 10 * errors[runs].min():
-            bar.ax.yaxis.set_minor_formatter("{x:g}")
-        else:
-            bar.ax.yaxis.set_minor_formatter("")
+        bar.ax.yaxis.set_minor_formatter("")
+
+
+def _table(page: Page, header: list[str], rows: list[list[str]]) -> None:
+    """One whose cells break only between a value and its interval."""
+    unbroken = [
+        [row[0], *(it.replace(" ", "\xa0").replace("\xa0(", " (") for it in row[1:])]
+        for row in rows
+    ]
+    page.table(header, unbroken)
 
 
 def _classes(page: Page, result: "Validation", counts: Ints) -> None:
@@ -131,7 +146,7 @@ def _budget(page: Page, budget: "Budget") -> None:
             for axes, name in zip(panels, budget.leading, strict=True):
                 _draw_changes(axes, budget, name)
             panels[0].set_ylim(len(budget.changes) - 0.4, -0.6)
-    page.table(*budget.table())
+    _table(page, *budget.table())
 
 
 def _draw_changes(axes: Axes, budget: "Budget", name: str) -> None:
@@ -142,4 +157,5 @@ def _draw_changes(axes: Axes, budget: "Budget", name: str) -> None:
     axes.barh(list(budget.changes), values, xerr=reach, color="#7fb0d8", error_kw={"lw": 1})
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.locator_params(axis="x", nbins=5)
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlabel(f"change in {SCORES[name].title} ({unit.replace('%', 'points')})")

@@ -102,7 +102,8 @@ class Quantile:
         count, level = len(values), self.level
         # Few groups show a tail's clustering poorly, so that of the middle counts too.
         unders = (np.where(values <= np.quantile(values, it), 1.0, 0.0) for it in (level, 0.5))
-        trials = min(_worth(under, group) for under in unders)
+        own, middle = (_worth(under, group) for under in unders)
+        trials = min(own, np.sqrt(own * middle))
         reach = _NORMAL_95 * np.sqrt(level * (1 - level) / trials)
         skew = (1 - 2 * level) * (_NORMAL_95**2 - 1) / (6 * trials)
         low, high = (_ranked(values, count * (level + skew + it) - 0.5) for it in (-reach, reach))
