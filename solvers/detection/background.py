@@ -46,10 +46,12 @@ class EmptyTwin:
         self._runs -= self._runs % _RUNS_PER_UNIT
         names = [observer.target, clutter and clutter.name]
         absent = {f"sources.{name}.present": 0 for name in names if name}
-        self._noisy = bench.changed(absent)
-        fast = [key for key in bench.effects() if key.rsplit(".", 1)[-1] in _FAST]
+        unread = {f"sensors.{name}": "off" for name, it in bench.sensors.items() if it.reference}
+        self._noisy = bench.changed(absent | unread)
+        fast = [key for key in self._noisy.effects() if key.rsplit(".", 1)[-1] in _FAST]
         fast = [key for key in fast if not key.startswith("sources.")]
         self._quiet = self._noisy.changed(dict.fromkeys(fast, "off"))
+        self._spectra: dict[tuple[int, int], Floats] = {}
         self._kept: dict[tuple[bool, int], tuple[Floats, Floats]] = {}
 
     def runs(self, noisy: bool, per_unit: int) -> tuple[Floats, Floats]:
@@ -103,11 +105,21 @@ class EmptyTwin:
 
     def spectra(self, per_unit: int, group: int) -> Floats:
         """The fast noise's covariance (frequency, channel, channel) for one group of speeds."""
-        noisy, lengths = self.runs(True, per_unit)
-        noise = noisy - self.runs(False, per_unit)[0]
-        own = self.speed_groups(lengths) == group
-        noise = noise[own] if own.sum() > 4 else noise
-        return _spectra(noise.reshape(len(noise), self.observer.stations, -1))
+        if (per_unit, group) not in self._spectra:
+            noisy, lengths = self.runs(True, per_unit)
+            noise = noisy - self.runs(False, per_unit)[0]
+            own = self.speed_groups(lengths) == group
+            noise = noise[own] if own.sum() > 4 else noise
+            self._spectra[per_unit, group] = _spectra(
+                noise.reshape(len(noise), self.observer.stations, -1)
+            )
+        return self._spectra[per_unit, group]
+
+    @cached_property
+    def rough_covariance(self) -> Floats:
+        """(channel, channel), of one unit's `_roughness`."""
+        runs = self.runs(True, self.one_unit)[0]
+        return robust_covariance(_roughness(runs - runs.mean(axis=0), self.observer.channels))
 
 
 @dataclass
@@ -143,14 +155,11 @@ class Background:
         self.mean += twin.left_out_of_calibration
         self._slow, self._excess = twin.slow_within_unit, 1 + 1 / len(features)
         self._per_unit = 1
-        rough = self._roughness(features - self.mean)
+        rough = _roughness(features - self.mean, self.observer.channels)
         if len(rough) > 10 * self.observer.channels and len(features) > 1:
             self._per_unit = twin.one_unit
             own = robust_covariance(rough) * len(features) / (len(features) - 1)
-            nominal = twin.runs(True, twin.one_unit)[0]
-            self._mixing = transport(
-                robust_covariance(self._roughness(nominal - nominal.mean(0))), own
-            )
+            self._mixing = transport(twin.rough_covariance, own)
         if twin.clutter:
             self._declutter(features, twin.clutter)
 
@@ -159,7 +168,7 @@ class Background:
         whitener = inverse_root(self.covariance(len(self.twin.length_borders) // 2))
         none = np.empty((len(whitener), 0))
         found = ClutterFilter(clutter, whitener, slice(None), none, none[:0])
-        common, spreads = found.common_part(_filled(features - self.mean))
+        common, spreads = found.common_part(_filled(features - self.mean) @ whitener.T)
         rows = linalg.solve_triangular(whitener, np.c_[common, spreads.T], lower=True)
         self.mean += rows[:, 0]
         self._slow = self._slow + rows[:, 1:] @ rows[:, 1:].T
@@ -199,9 +208,9 @@ class Background:
         """(feature, feature), for one group of speeds."""
         spectra = self._mixing @ self.twin.spectra(self._per_unit, group) @ self._mixing.T
         stations, channels = spectra.shape[:2]
-        blocks = np.zeros((stations, channels, stations, channels))
-        blocks[np.arange(stations), :, np.arange(stations)] = spectra
-        total = fft.idctn(blocks, axes=(0, 2), norm="ortho").reshape(stations * channels, -1)
+        cosines = fft.dct(np.eye(stations), axis=0, norm="ortho")
+        halfway = (cosines[:, None, :, None] * spectra[:, :, None]).reshape(stations, -1)
+        total = (cosines.T @ halfway).reshape(stations * channels, -1)
         total += self._slow
         total[np.diag_indices_from(total)] += 1e-11 * total.diagonal().max() + LEAST_NOISE**2
         return np.asarray(total * self._excess)
@@ -211,11 +220,11 @@ class Background:
         groups = range(len(self.twin.length_borders) + 1)
         return matrix_power(np.mean([self.covariance(group) for group in groups], axis=0), -0.5)
 
-    def _roughness(self, residuals: Floats) -> Floats:
-        """Second differences along the path, (row, channel), in which slow noise hardly shows."""
-        along = residuals.reshape(len(residuals), self.observer.stations, -1)
-        rows = np.diff(along, 2, axis=1).reshape(-1, along.shape[2])
-        return rows[np.isfinite(rows).all(axis=1)]
+
+def _roughness(residuals: Floats, channels: int) -> Floats:
+    """Second differences along the path, (row, channel), in which slow noise hardly shows."""
+    rows = np.diff(residuals.reshape(len(residuals), -1, channels), 2, axis=1).reshape(-1, channels)
+    return np.asarray(rows[np.isfinite(rows).all(axis=1)])
 
 
 def _nested(bench: Bench, per_unit: int) -> Bench:

@@ -18,7 +18,7 @@ _ROUNDS = 4  # Of choosing regions and fitting what the runs share, in turn.
 
 
 class Clutter:
-    """The bench's source `name`. Each region has a chance and example signals (example, feature)."""
+    """The bench's source `name`. A region has a chance, and signals (example, feature)."""
 
     def __init__(self, name: str, examples: Sequence[Floats], chances: Floats) -> None:
         self.name, self.log_chances = name, np.log(chances)
@@ -46,9 +46,9 @@ class ClutterFilter:
         power: Floats,
     ) -> None:
         white, mixing = np.linalg.qr(whitener @ clutter.basis[present])
-        self._white, self._factors = white, clutter.factors @ mixing.T
+        self._factors = clutter.factors @ mixing.T
         self._inside = directions.T @ white
-        self._projection = whitener.T @ (white - directions @ self._inside)
+        self._projection = white - directions @ self._inside
         self._normal = np.eye(len(mixing)) - self._inside.T @ self._inside
         # What lies within the span tells of the clutter too, as far as no target could cause it.
         self._spared = np.linalg.solve(np.eye(len(power)) + power, self._inside)
@@ -57,13 +57,13 @@ class ClutterFilter:
         self._pulls = (roots @ factors).reshape(-1, len(normal))
         self._constant = clutter.log_chances + np.log(np.einsum("kii->ki", roots)).sum(axis=1)
 
-    def __call__(self, residuals: Floats, within: Floats) -> tuple[Floats, Floats, Floats]:
-        """`within`, the whitened `residuals` along the directions, less the clutter.
+    def __call__(self, white: Floats, within: Floats) -> tuple[Floats, Floats, Floats]:
+        """`within`, the `white` readings along the directions, less the clutter.
 
         Also gives the covariance (run, direction, direction) of the noise that then remains, and
         the whitened energy outside the directions that the clutter accounts for.
         """
-        outside = residuals @ self._projection
+        outside = white @ self._projection
         mean, spreads, excess = self._estimate(outside, outside + within @ self._spared)
         spreads = spreads @ self._inside.T
         covariance = (np.eye(within.shape[1]) + spreads.mT @ spreads) * excess[:, None, None]
@@ -73,9 +73,9 @@ class ClutterFilter:
             np.vecdot(2 * outside - mean @ self._normal, mean),
         )
 
-    def common_part(self, residuals: Floats) -> tuple[Floats, Floats]:
-        """What empty runs share besides their clutter, whitened, and spreads (k, whitened) of it."""
-        values, common = residuals @ self._projection, np.zeros(len(self._normal))
+    def common_part(self, white: Floats) -> tuple[Floats, Floats]:
+        """What whitened empty runs share besides their clutter, and its spreads (k, whitened)."""
+        values, common = white @ self._projection, np.zeros(len(self._normal))
         for _ in range(_ROUNDS):
             mean, spreads, excess = self._estimate(values - common, values - common)
             weights = 1 / excess
@@ -84,7 +84,7 @@ class ClutterFilter:
                 weights.sum() * np.eye(len(common)) - (1 - 1e-9) * stacked.T @ stacked
             )
             common += root.T @ root @ (weights @ (values - common - mean))
-        return self._white @ common, root @ self._white.T
+        return self._projection @ common, root @ self._projection.T
 
     def _estimate(self, outside: Floats, evidence: Floats) -> tuple[Floats, Floats, Floats]:
         """Each run's clutter (run, n) and its spreads (run, k, n), from `outside` the directions.

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
 from solvers.detection.clutter import Clutter, ClutterFilter
-from solvers.detection.matrices import inverse_root, inverse_roots, span_of
+from solvers.detection.matrices import inverse_roots, span_of
 from twin.arrays import Bools, Floats
 from twin.compiled import compiled
 from twin.errors import InputError
 
 _NEGLIGIBLE = 1e-9  # Of the strongest direction's power, in the span of the signals.
+_FLOOR = 3e-3  # Of a family's signals: white errors, as a few examples show only some.
+_CERTAIN = 1e8  # A larger log-likelihood ratio would round away what parts the templates.
 _SPANNING_TEMPLATES = 400
 _CHANCE, _SLACK = 1e-4, 2.0  # For a χ² whose covariance is an estimate, with long tails.
 _LEAK = 0.3  # The share of a signal that a unit's errors may put outside the templates' span.
@@ -44,6 +47,7 @@ class Templates:
             np.einsum("tfi,tfj->ij", it, it, optimize=True) / len(it) for it in self.signals
         )
         self.errors = [it.errors for it in families]
+        self.floors = [_FLOOR**2 * np.mean(it.means**2) for it in families]
 
 
 @dataclass(frozen=True)
@@ -74,90 +78,84 @@ class MatchedFilter:
         there = slice(None) if present is None else present
         directions, mixing = np.linalg.qr(whitener @ templates.basis[there])
         powers, mixtures = np.linalg.eigh(mixing @ templates.power @ mixing.T)
-        mixtures = mixtures[:, powers >= min(_UNSEEN, 1e-3 * powers[-1])]
-        directions, self._mixing = directions @ mixtures, mixtures.T @ mixing
-        self._whitener, self._projection = whitener, whitener.T @ directions
-        self._signals = templates.signals
-        errors = [it[:, there] @ self._projection for it in templates.errors]
-        self._errors = [it.T @ it / max(len(it), 1) for it in errors]
-        self._clutter = None
-        if clutter is None:
-            self._filters = self._filters_in(np.eye(len(self._mixing)))
-        else:
-            power = self._mixing @ templates.power @ self._mixing.T + sum(self._errors)
-            self._clutter = ClutterFilter(clutter, whitener, there, directions, power)
+        seen = powers >= min(_UNSEEN, 1e-3 * powers[-1])
+        self._whitener, self._directions = whitener, directions @ mixtures[:, seen]
+        self._mixing, self._signals = mixtures[:, seen].T @ mixing, templates.signals
+        projection = whitener.T @ self._directions
+        errors = [it[:, there] @ projection for it in templates.errors]
+        self._errors = [
+            it.T @ it / max(len(it), 1) + floor * projection.T @ projection
+            for it, floor in zip(errors, templates.floors, strict=True)
+        ]
+        power = np.diag(powers[seen]) + sum(self._errors)
+        self._clutter = clutter and ClutterFilter(clutter, whitener, there, self._directions, power)
 
     def __call__(self, residuals: Floats) -> Matches:
         """`residuals` (run, feature) are readings less the background's mean."""
-        white = residuals @ self._projection
-        inside = np.vecdot(white, white)
-        outside = np.square(residuals @ self._whitener.T).sum(axis=1) - inside
+        white = residuals @ self._whitener.T
+        within = white @ self._directions
+        inside, rank = np.vecdot(within, within), within.shape[1]
+        outside = np.vecdot(white, white) - inside
+        # Runs are (group, member): with clutter each has a covariance of its own, else all share.
         if self._clutter is None:
-            ratios, shifts, misfit = _matched(self._filters, white)
+            within, covariance = within[None], np.eye(rank)[None]
         else:
-            white, covariance, accounted = self._clutter(residuals, white)
-            roots, outside = inverse_roots(covariance), outside - accounted
-            runs = [
-                _matched(self._filters_in(root), (root @ it)[None])
-                for root, it in zip(roots, white, strict=True)
-            ]
-            ratios, shifts, misfit = map(np.concatenate, zip(*runs, strict=True))
-        rank, rest = white.shape[1], residuals.shape[1] - white.shape[1]
+            within, covariance, accounted = self._clutter(white, within)
+            within, outside = within[:, None], outside - accounted
+        _, _, misfit, nothing = _whitened(within, covariance.copy())
+        ratios, shifts = [], []
+        for signals, errors in zip(self._signals, self._errors, strict=True):
+            # A family's own errors add to the noise.
+            roots, own, energy, likelihood = _whitened(within, covariance + errors)
+            gains, volumes, shift = self._matched(signals, roots, own)
+            ratios.append(gains + volumes + likelihood[:, None])
+            shifts.append(shift)
+            misfit = np.minimum(misfit, energy - 2 * gains.max(axis=1))
         explained = misfit < _SLACK * chdtri(rank, _CHANCE)
-        explained &= outside < _SLACK**2 * chdtri(max(rest, 1), _CHANCE) + _LEAK**2 * inside
-        return Matches(ratios, shifts, explained)
+        allowed = _SLACK**2 * chdtri(max(white.shape[1] - rank, 1), _CHANCE) + _LEAK**2 * inside
+        scores = np.hstack(ratios)
+        nothing = np.maximum(nothing, scores.max(axis=1) - _CERTAIN)
+        return Matches(
+            scores - nothing[:, None], np.hstack(shifts), explained & (outside < allowed)
+        )
 
-    def _filters_in(self, root: Floats) -> list["_FamilyFilter"]:
-        """For readings that `root` has whitened further."""
-        pairs = zip(self._signals, self._errors, strict=True)
-        return [
-            _FamilyFilter(signals, root @ self._mixing, root @ errors @ root.T)
-            for signals, errors in pairs
-        ]
-
-
-def _matched(filters: list["_FamilyFilter"], white: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each template's ratio and shift, and the least χ² of any of them or of no target."""
-    ratios, shifts, misfits = zip(*(match(white) for match in filters), strict=True)
-    misfit = np.min([*misfits, np.vecdot(white, white)], axis=0)
-    return np.concatenate(ratios, axis=1), np.concatenate(shifts, axis=1), misfit
+    def _matched(
+        self, signals: Floats, roots: Floats, own: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        flat = signals.reshape(-1, signals.shape[2]) @ (roots @ self._mixing).mT
+        white = flat.reshape(len(roots), *signals.shape[:2], -1)
+        return _integrated(white, (flat @ own.mT).reshape(*white.shape[:3], -1))
 
 
-class _FamilyFilter:
-    """It whitens once more, as the family's own errors add to the noise."""
-
-    def __init__(self, signals: Floats, mixing: Floats, errors: Floats) -> None:
-        self._whitener = inverse_root(np.eye(len(mixing)) + errors)
-        self._signals = signals.reshape(-1, signals.shape[2]) @ (self._whitener @ mixing).T
-        white = self._signals.reshape(*signals.shape[:2], -1)
-        self._gram, self._volume = white @ white.mT, np.log(self._whitener.diagonal()).sum()
-
-    def __call__(self, white: Floats) -> tuple[Floats, Floats, Floats]:
-        own = white @ self._whitener.T
-        products = (self._signals @ own.T).reshape(*self._gram.shape[:2], -1)
-        gains, volumes, shifts = _integrated(self._gram, products)
-        energy = np.vecdot(own, own)
-        excused = (np.vecdot(white, white) - energy) / 2 + self._volume
-        return gains + volumes + excused[:, None], shifts, energy - 2 * gains.max(axis=1)
+def _whitened(values: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each group's whitener and whitened values, and each run's χ² and log-likelihood."""
+    roots = inverse_roots(covariance)
+    white = values @ roots.mT
+    energy = np.vecdot(white, white)
+    volume = np.log(np.einsum("gii->gi", roots)).sum(axis=1, keepdims=True)
+    return roots, white, energy.ravel(), (volume - energy / 2).ravel()
 
 
 @compiled
-def _integrated(gram: Floats, products: Floats) -> tuple[Floats, Floats, Floats]:
-    """The log-likelihood ratio at the most likely u, what integrating over u adds, and that u.
+def _integrated(signals: Floats, products: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each run and template: the log-likelihood ratio at the most likely u, what integrating
+    over u adds to it, and that u.
 
-    `gram` (template, term, term) holds the products of a template's mean and spreads with each
-    other, and `products` (template, term, run) those with the readings.
+    `signals` (group, template, term, direction) are whitened means and spreads, and `products`
+    (group, template, term, member) their products with the readings.
     """
-    templates, terms, runs = products.shape
+    groups, templates, terms, members = products.shape
     size = terms - 1
-    gains, volumes = np.empty((runs, templates)), np.empty(templates)
-    shifts = np.empty((runs, templates, size))
-    lower, inverse, u = np.empty((size, size)), np.empty(size), np.empty(size)
-    for t in range(templates):
+    gains, volumes = np.empty((2, groups * members, templates))
+    shifts = np.empty((groups * members, templates, size))
+    gram, lower = np.empty((terms, terms)), np.empty((size, size))
+    inverse, u = np.empty(size), np.empty(size)
+    for group, t in np.ndindex(groups, templates):
+        _gram(signals[group, t], gram)
         volume = 1.0
-        for i in range(size):
+        for i in range(size):  # Cholesky's factor of the spreads' products, plus the identity.
             for j in range(i + 1):
-                rest = gram[t, i + 1, j + 1]
+                rest = gram[i + 1, j + 1]
                 for k in range(j):
                     rest -= lower[i, k] * lower[j, k]
                 if j < i:
@@ -165,11 +163,11 @@ def _integrated(gram: Floats, products: Floats) -> tuple[Floats, Floats, Floats]
                 else:
                     inverse[i] = 1 / np.sqrt(max(rest, 0.0) + 1)
             volume *= inverse[i]
-        volumes[t] = np.log(volume)
-        for run in range(runs):
-            gain = 0.0
+        volume = np.log(volume)
+        for member in range(members):
+            run, gain = group * members + member, 0.0
             for i in range(size):
-                rest = products[t, i + 1, run] - gram[t, i + 1, 0]
+                rest = products[group, t, i + 1, member] - gram[i + 1, 0]
                 for k in range(i):
                     rest -= lower[i, k] * u[k]
                 u[i] = rest * inverse[i]
@@ -179,8 +177,19 @@ def _integrated(gram: Floats, products: Floats) -> tuple[Floats, Floats, Floats]
                     u[i] -= lower[k, i] * u[k]
                 u[i] *= inverse[i]
                 shifts[run, t, i] = u[i]
-            gains[run, t] = products[t, 0, run] + (gain - gram[t, 0, 0]) / 2
+            gains[run, t] = products[group, t, 0, member] + (gain - gram[0, 0]) / 2
+            volumes[run, t] = volume
     return gains, volumes, shifts
+
+
+@partial(compiled, fastmath={"contract", "reassoc"})  # So that the sums vectorise.
+def _gram(rows: Floats, out: Floats) -> None:
+    for i in range(len(rows)):
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(rows.shape[1]):
+                total += rows[i, k] * rows[j, k]
+            out[i, j] = total
 
 
 def threshold(empty: ArrayLike, false_alarm_rate: float) -> float:

@@ -163,7 +163,7 @@ def _signals(prior: Prior, observer: Observer, cells: Cells, rows: Ints) -> Floa
     coarse = observer.heads.coarse(observer.stations)  # Good enough for the spreads.
 
     def signal(shift: Floats | float, extra: Floats | float, heads: Heads = coarse) -> Floats:
-        """Iron takes a further moment as remanence, which spreads through it; the rest as a dipole."""
+        """Iron takes an `extra` moment as remanence, throughout; the rest as a dipole."""
         moved, extra = source.replace(position=source.position + shift), lacking + extra
         if source.induced:
             parts = [prior.active(moved.replace(remanent_moment=rotate(source.matrix.mT, extra)))]
@@ -191,10 +191,11 @@ def _errors(prior: Prior, observer: Observer, draws: Ints, signals: Floats) -> F
     )
     shift = np.linalg.solve(normal, spreads @ (ideal - signals[:, 0])[..., None])
     linear = signals[:, 0] + (shift.mT @ spreads)[:, 0]
-    units = Heads.of(
-        prior.bench,
-        observer.travel,
-        observer.turn,
+    turn, drawn = (
+        observer.turn[: observer.stations],
         Draw.of(prior.bench, independent("units", count)),
     )
-    return np.asarray(observer.ideal(source, count, units, paired=True)[:, 0] - linear)
+    units = Heads.of(prior.bench, observer.station_travel, turn, drawn).coarse(observer.stations)
+    misread = observer.ideal(source, count, units, paired=True)
+    misread -= observer.ideal(source, count, observer.heads.coarse(observer.stations))
+    return np.asarray(ideal - linear + misread[:, 0])

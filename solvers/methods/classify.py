@@ -22,8 +22,9 @@ from twin.ideal import carrier_pose
 from twin.tasks import Classify, Label
 
 _DRAWS_PER_CLASS = 12_000
+_EMPTY_PASS_COST = 0.5  # Of a wrong label where there is no target, against one beside a target.
 _LABEL_STEPS = 2000
-_RUNS_AT_ONCE = 128
+_RUNS_AT_ONCE = 64
 
 
 def classify(bench: Bench, calibration: xr.Dataset | None) -> Predict:
@@ -75,7 +76,7 @@ class Classifier:
         chances, answers["ok"] = answers["probabilities"], (answers["ok"] > 0) & ~clipped
         answers["class"] = chances.argmax(axis=1) + 0 * chances[:, 0]
         if self._labels:
-            answers |= self._labels.at_samples(answers.pop("cover"), recording)
+            answers |= self._labels.at_samples(answers.pop("cover"), chances[:, 0], recording)
         return answers
 
     def _weighed(self, matches: Matches) -> Answers:
@@ -128,14 +129,16 @@ class _Labels:
         )
         return np.asarray((begin - end).reshape(shape).cumsum(axis=2).clip(0, 1))
 
-    def at_samples(self, cover: Floats, recording: xr.Dataset) -> Answers:
+    def at_samples(self, cover: Floats, empty: Floats, recording: xr.Dataset) -> Answers:
         steps = self._step(smoothed_travel(self._bench, recording), 0)
         chances = np.take_along_axis(cover, steps[:, None], axis=2).swapaxes(1, 2)
         chances[..., 0] = np.maximum(1 - chances.sum(axis=2), 0)
+        worth = chances.copy()
+        worth[..., 0] -= (1 - _EMPTY_PASS_COST) * empty[:, None]
         return {
-            "label": chances.argmax(axis=2) + 0 * chances[..., 0],
+            "label": worth.argmax(axis=2) + 0 * chances[..., 0],
             "probabilities": chances,
-            "detected": (chances[..., 0] < 0.5) + 0 * chances[..., 0],
+            "detected": (worth[..., 0] < 1 - chances[..., 0]) + 0 * chances[..., 0],
         }
 
     def _step(self, travel: Floats, beyond: int) -> Ints:

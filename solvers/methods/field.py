@@ -6,20 +6,23 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from solvers.detection.averaging import path_length
 from solvers.detection.background import Background, EmptyTwin
 from solvers.detection.observer import Observer
 from solvers.methods import Predict
 from solvers.methods.answers import Answers
 from solvers.methods.readout import Readout, unclipped
 from solvers.methods.whitened import downhill, fit_whitened
-from twin.arrays import Floats
+from twin.arrays import Bools, Floats
 from twin.bench.bench import Bench
+from twin.errors import InputError
 from twin.sources.uniform import UniformField
 from twin.tasks import EstimateField
 
 _UNIT = 50e-6  # T. The fit's parameters are the field over this.
-_ANY_FIELD = np.full(3, 200.0)  # This prior only holds what no sensor sees.
-_START = np.array([0.3, 0.3, -0.9])
+_ANY_FIELD = 200.0  # This prior only holds what no sensor sees.
+_USUAL_DIRECTION = np.array([[1, 2, -2]]) / 3
+_PATH_DETAIL = 0.01  # Of its length, as the sensors may turn along it.
 _WORST_ERROR = 0.25
 
 
@@ -41,7 +44,10 @@ class _FromMagnetometers:
         # A shift is a part of the field that is asked for, and no noise.
         if "ambient.shift" in bench.effects():
             bench = bench.changed({"ambient.shift": "off"})
-        self._observer = Observer(bench)
+        self._observer = Observer(bench, detail=_PATH_DETAIL * path_length(bench))
+        self._directions = _USUAL_DIRECTION if self._observer.is_total.all() else np.eye(3)
+        if len(self._directions) == 1 and self._task.component != "total":
+            raise InputError(f"total-field sensors cannot give the {self._task.component} field")
         self._readout, self._background = (
             Readout(self._observer),
             Background(EmptyTwin(self._observer)),
@@ -53,7 +59,7 @@ class _FromMagnetometers:
         )
 
     @np.errstate(all="ignore")
-    def predict(self, recording: xr.Dataset) -> Answers:
+    def predict(self, recording: xr.Dataset, start: object = None) -> Answers:
         cleaned, clipped = unclipped(self._observer, recording)
         values, step = self._observer.features(cleaned) - self._mean, self._readout.cases_at_once
         parts = [self._fit(values[i : i + step]) for i in range(0, len(values), step)]
@@ -64,20 +70,22 @@ class _FromMagnetometers:
             "ok": explained & ~clipped & (error < _WORST_ERROR * abs(field)),
         }
 
-    def _fit(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        present, start = np.isfinite(values), np.tile(_START, (len(values), 1))
-        weights = present / (1e-3 * _UNIT)
-        start = downhill(self._signal, np.nan_to_num(values), weights, start, _ANY_FIELD, (), 20)[0]
-        errors = self._readout.errors(UniformField(field=_UNIT * start), len(start)) + self._noise
-        fit = fit_whitened(self._signal, values, errors, start, _ANY_FIELD)
-        field = self._task.of(_UNIT * fit.parameters)
-        slopes = (
-            self._task.of(_UNIT * (fit.parameters[:, None] + 1e-8 * np.eye(3))) - field[:, None]
-        ) / 1e-8
+    def _fit(self, values: Floats) -> tuple[Floats, Floats, Bools]:
+        """The component that is asked for, its standard deviation, and whether the fit is good."""
+        present, start = np.isfinite(values), np.ones((len(values), len(self._directions)))
+        weights, prior = present / (1e-3 * _UNIT), np.full(start.shape[1], _ANY_FIELD)
+        start = downhill(self._signal, np.nan_to_num(values), weights, start, prior, (), 20)[0]
+        errors = self._readout.errors(UniformField(field=self._field(start)), len(start))
+        fit = fit_whitened(self._signal, values, errors + self._noise, start, prior)
+        field = self._task.of(self._field(fit.parameters))
+        moved = self._field(fit.parameters[:, None] + 1e-8 * np.eye(len(prior)))
+        slopes = (self._task.of(moved) - field[:, None]) / 1e-8
         error = np.sqrt(np.einsum("ri,rij,rj->r", slopes, fit.covariance, slopes))
         return np.where(present.any(axis=1), field, np.nan), error, fit.explained
 
+    def _field(self, parameters: Floats) -> Floats:
+        return np.asarray(_UNIT * parameters @ self._directions)
+
     def _signal(self, parameters: Floats) -> Floats:
-        return self._readout.ideal(
-            UniformField.model_construct(field=_UNIT * parameters), len(parameters)
-        )
+        source = UniformField.model_construct(field=self._field(parameters))
+        return self._readout.ideal(source, len(parameters))

@@ -1,5 +1,7 @@
 """The horizontal field, from how far known coils deflect a needle."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -16,6 +18,7 @@ from twin.tasks import EstimateField
 
 _UNITS = 4000
 _LEAST_TOLERANCE, _LEAST_OFFSET = 1e-6, 1e-6
+_LEAST_SCATTER = 1e-3  # rad
 _OUTLIER = 6  # Standard deviations.
 _WORST_SCATTER, _WORST_ERROR, _MOST_OUTLIERS = np.radians(12), 0.25, 0.2
 
@@ -65,7 +68,7 @@ class FromNeedle:
         self._steady = np.sum([np.zeros(2), *fields], axis=0)
 
     @np.errstate(all="ignore")
-    def predict(self, recording: xr.Dataset) -> Answers:
+    def predict(self, recording: xr.Dataset, start: object = None) -> Answers:
         for name in (self._name, "current"):
             if name not in recording:
                 raise InputError(f"the recording has no {name}, which its bench records")
@@ -73,27 +76,35 @@ class FromNeedle:
         turn = recording["turn"].values if "turn" in recording else 0
         angle = recording[self._name].values + self._zero + turn + 0 * currents.sum(axis=2)
         currents, known = np.nan_to_num(currents), np.nan_to_num(angle)
-        options = {
+        options: dict[str, Any] = {
             "prior": (self._mean, self._deviation),
             "args": (currents, np.cos(known), np.sin(known)),
             "scale": np.ones(len(self._mean)),
         }
-        start = self._start(currents, angle)
-        fit = fit_model(self._misses, 0 * angle, start, **options)  # type: ignore[arg-type]
-        # Friction has short tails, for which least squares beats a robust loss; so that only screens.
+        fit = fit_model(self._misses, 0 * angle, self._start(currents, angle), **options)
+        # Friction has short tails, for which least squares beats a robust loss.
         scatter = 1.4826 * np.nanquantile(
             np.c_[abs(fit.residual), np.zeros(len(angle))], 0.5, axis=1
         )
         outliers = abs(fit.residual) > np.maximum(_OUTLIER * scatter, np.radians(8))[:, None]
+        kept = np.where(outliers, np.nan, 0 * angle)
         if outliers.any():
-            fit = fit_model(
-                self._misses, np.where(outliers, np.nan, 0 * angle), fit.parameters, **options
-            )  # type: ignore[arg-type]
+            fit = fit_model(self._misses, kept, fit.parameters, **options)
+        # Beside flawless readings, the priors would be lost in rounding.
+        scatter = np.fmax(fit.noise, _LEAST_SCATTER)
+        fit = fit_model(self._misses, kept, fit.parameters, noise=scatter[:, None], **options)
         few = outliers.sum(axis=1) <= _MOST_OUTLIERS * np.isfinite(angle).sum(axis=1)
+        # A field along every coil's own hardly shows in the angle.
+        headings = np.arctan2(*self._per_ampere.T[::-1])
+        crosses = (abs(np.sin(fit.parameters[:, 1:2] - headings)) > 0.5).any(axis=1)
         return {
             "field": np.exp(fit.parameters[:, 0]),
             "interval": np.exp(fit.interval()[:, 0]),
-            "ok": fit.ok & few & (fit.noise < _WORST_SCATTER) & (fit.error[:, 0] < _WORST_ERROR),
+            "ok": fit.ok
+            & few
+            & crosses
+            & (scatter < _WORST_SCATTER)
+            & (fit.error[:, 0] < _WORST_ERROR),
         }
 
     def _misses(self, parameters: Floats, currents: Floats, cosine: Floats, sine: Floats) -> Floats:

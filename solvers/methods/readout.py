@@ -81,7 +81,10 @@ class Readout:
             apart = self.of(self.observer.ideal(source, cases, heads)) - ideal[:, None]
             total += apart.mT @ apart * (mask / _VARIANTS)
         diagonal = np.einsum("cii->ci", total)
-        diagonal += 0.05 * diagonal + self._floor**2 * self.level(ideal)
+        level = self.level(ideal)
+        if self.observer.bench.rig.moves:  # A station's error follows the slope, not the value.
+            level = level + 0.01 * level.max(axis=1, keepdims=True)
+        diagonal += 0.05 * diagonal + self._floor**2 * level
         return total
 
     @property
