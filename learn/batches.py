@@ -9,6 +9,7 @@ import xarray as xr
 from twin.arrays import Ints
 from twin.bench.bench import Bench
 from twin.simulation import simulate, simulate_in_batches
+from twin.tasks import Locate
 
 Unit: TypeAlias = tuple[xr.Dataset | None, Iterator[xr.Dataset]]
 """Calibration runs, if there are any, and the batches of measurement runs that go with them."""
@@ -27,6 +28,11 @@ def training_bench(bench: Bench, calibrated: bool) -> Bench:
     level = "placements_per_setup" if bench.levels.setups_per_unit == 1 else "setups_per_unit"
     levels = {"runs_per_placement": 1, "placements_per_setup": 1, "setups_per_unit": 1}
     return bench.nominal().changed({"levels": levels | {level: max(per_unit, 1)}})
+
+
+def without_target(bench: Bench) -> Bench:
+    assert isinstance(bench.task, Locate)
+    return bench.changed({f"sources.{bench.task.target}.present": 0})
 
 
 def simulated_units(bench: Bench, runs: Ints, seed: int, calibrated: bool) -> Iterator[Unit]:

@@ -13,10 +13,12 @@ from pydantic import BaseModel, ValidationError
 
 from learn.network import NETWORKS, Network
 from learn.tensor_files import FORMAT_VERSION, check_version, read_tensors, to_bytes
+from solvers.methods import METHODS, Method, Predict, across_units
 from twin.bench.bench import Bench
 from twin.bench.loading import parse_bench
 from twin.errors import InputError
 from twin.files import PathLike, read_text, writing
+from twin.tasks import Classify, Locate
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
 _MAX_CARD_BYTES = 32 * 2**20
@@ -44,9 +46,7 @@ class Model:
         """The nominal bench that it was trained for."""
         return self.network.bench
 
-    def __call__(
-        self, bench: Bench, calibration: xr.Dataset | None = None
-    ) -> Callable[[xr.Dataset], Any]:
+    def __call__(self, bench: Bench, calibration: xr.Dataset | None = None) -> Predict:
         if type(bench.task) is not type(self.bench.task):
             raise InputError(f"the model is for the task of {self.bench.name}, not of {bench.name}")
         if calibration is not None and not calibration.sizes.get("run"):
@@ -61,6 +61,30 @@ class Model:
                 return self.network.answer(recording, calibrated)
 
         return predict
+
+    def refined(self) -> Method:
+        """A method that starts the fit of `physics` from this model's answer.
+
+        It gives the fit's answers, and the network's `novelty`.
+        """
+        task = self.bench.task
+        if not isinstance(task, Locate) or isinstance(task, Classify):
+            raise InputError(
+                f"only a locate task has a fit to start, and {self.bench.name} is none"
+            )
+
+        @across_units
+        def refined(bench: Bench, calibration: xr.Dataset) -> Predict:
+            guess = self(bench, calibration)
+            fit: Callable[..., Any] = METHODS["physics"](bench, calibration)
+
+            def predict(recording: xr.Dataset) -> Any:
+                start = guess(recording)
+                return fit(recording, start=start) | {"novelty": start.get("novelty")}
+
+            return predict
+
+        return refined
 
     def unseen_seed(self, seed: int) -> int:
         """`seed`, or another if that is the seed of a dataset that it was trained on."""

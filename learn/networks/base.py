@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from learn.network import Network
-from learn.networks.features import Background, Signals, needs_background
+from learn.networks.backgrounds import Background, hushing
+from learn.networks.features import Signals, needs_background
 from learn.networks.layers import Novelty
 from learn.training.trainer import Examples, count_of, taken
+from twin.arrays import Floats
 
 Arrays = dict[str, NDArray[Any]]
 Tensors = dict[str, Tensor]
@@ -24,7 +26,7 @@ _NOVELTY_EXAMPLES = 20_000
 
 @dataclass(frozen=True)
 class Effort:
-    """The default training of a kind of network: a minute or two of one core."""
+    """The default training of a kind of network: a few minutes of one core."""
 
     most_runs: int
     examples_seen: int
@@ -76,7 +78,12 @@ class DefaultNetwork(Network):
     def calibrated(self, calibration: xr.Dataset | None) -> Background | None:
         if not needs_background(self.bench):
             return None
-        return self.signals.background(calibration)
+        empty = self.signals.of_empty(calibration)
+        return Background(empty.mean(axis=0), self.cleaning(empty))
+
+    def cleaning(self, empty: Floats) -> Floats:
+        """The `matrix` of a unit's `Background`."""
+        return hushing(empty)
 
     def answer(self, recording: xr.Dataset, calibration: Background | None) -> Arrays:
         inputs = as_tensors(self.inputs(recording, calibration))

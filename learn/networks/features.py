@@ -1,74 +1,85 @@
 """From a recording to what a network reads: the physics that it need not learn."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
+from learn.batches import training_bench, without_target
+from learn.networks.backgrounds import Background
 from solvers.detection import Observer
 from solvers.scores.outcomes import truth_named
 from twin.arrays import Floats
 from twin.bench.bench import Bench
 from twin.errors import InputError
 from twin.ideal import measured_travel, sensor_heads
+from twin.simulation import simulate_in_batches
 from twin.tasks import Locate
 
 _NANOTESLA = 1e-9  # Signals go in as nT, so that their squares suit single precision.
 _PATH_POINTS = 256
-_QUIET_SHARE, _QUIET_MARGIN = 0.25, 4
-
-
-@dataclass(frozen=True)
-class Background:
-    """What a unit reads with no target, from its calibration runs."""
-
-    mean: Floats
-    hush: Floats
-    """Turns the loud mixtures of channels, such as a rig's wobble, down to the level of the quiet
-    ones. Those it leaves alone, so that a signal has the same size in every unit."""
+_SHAPE_VALUES = 2e7  # A second or two of simulating.
+_FAINTEST_SHAPE, _MOST_SHAPES = 4e-3, 96
 
 
 class Signals:
     """Reduces runs to (run, station, channel) in nT.
 
     A station is a stretch of a pass, or a sweep of still sensors; a driven target is locked in to.
-    Where the target `rides` the rig, each sample is a station, and an example, of its own.
     """
 
     def __init__(self, bench: Bench) -> None:
         assert isinstance(bench.task, Locate)
         self._bench, self._target = bench, bench.task.target
         placed = bench.sources[self._target]
-        self.rides = bench.rig.moves and placed.mount == "rig"
-        self.passes = bench.rig.moves and not self.rides
-        if self.rides and placed.is_driven:
+        self._rides = bench.rig.moves and placed.mount == "rig"
+        self._instant = np.max(bench.rehearsal.recorded) * bench.rate < 1.5 and not placed.is_driven
+        self.passes = bench.rig.moves and not self._rides
+        if self._rides and placed.is_driven:
             raise InputError("there is no default network for a driven target that rides the rig")
         self.observer = Observer(bench, self._target, self._distance() if self.passes else np.inf)
-        self.shape = (1 if self.rides else self.observer.stations, self.observer.channels)
+        self.shape = (1 if self._rides else self.observer.stations, self.observer.channels)
+
+    def by_sample(self, recording: xr.Dataset) -> bool:
+        """Whether each sample is an example of its own, as the target may move between them."""
+        return self._rides or bool(self._instant and recording.sizes["sample"] > 1)
 
     def of(self, recording: xr.Dataset, background: Background | None = None) -> Floats:
-        values = recording["B"].values if self.rides else self.observer.features(recording)
+        by_sample = self.by_sample(recording)
+        values = recording["B"].values if by_sample else self.observer.features(recording)
         values = values.reshape(-1, *self.shape) / _NANOTESLA
-        return values if background is None else (values - background.mean) @ background.hush
+        return values if background is None else background.removed_from(values)
 
-    def background(self, calibration: xr.Dataset | None) -> Background:
+    def of_empty(self, calibration: xr.Dataset | None) -> Floats:
+        """Those of a unit's calibration runs that are whole."""
         empty = np.empty((0, *self.shape)) if calibration is None else self.of(calibration)
         empty = empty[np.isfinite(empty).all(axis=(1, 2))]
         if not len(empty):
             raise InputError(
-                f"this network needs each unit's calibration runs, made without the "
-                f"{self._target}, and the input has no whole one"
+                f"this network needs whole calibration runs of each unit, made without the "
+                f"{self._target}, and the input has none; predict takes them as --calibration"
             )
-        mean, hush = empty.mean(axis=0), np.eye(self.shape[1])
-        if self.passes:
-            noise = empty - mean
-            noise = (noise - noise.mean(axis=1, keepdims=True)).reshape(-1, len(hush))
-            variances, directions = np.linalg.eigh(noise.T @ noise)
-            if (quiet := _QUIET_MARGIN * np.quantile(variances, _QUIET_SHARE)) > 0:
-                hush = (directions * np.sqrt(quiet / np.maximum(variances, quiet))) @ directions.T
-        return Background(mean, hush)
+        return empty
+
+    def shapes(self) -> Floats:
+        """The principal components (value, shape) of what the target adds to a run."""
+        bench = training_bench(self._bench, calibrated=False)
+        runs = np.arange(np.clip(_SHAPE_VALUES // bench.rehearsal.values_per_run, 100, 2000))
+        # Each effect has its own random stream, so the two differ by the target alone.
+        there, gone = (
+            np.concatenate([self.of(it) for it in simulate_in_batches(each, runs.astype(int), 0)])
+            for each in (bench, without_target(bench))
+        )
+        added = np.nan_to_num(there - gone).reshape(len(runs), -1)
+        sizes = np.linalg.norm(added, axis=1)
+        if not sizes.any():
+            raise InputError(f"the {self._target} has no effect on the readings")
+        # All of one size, or the nearest targets would rule.
+        alike = added[sizes > 0] / sizes[sizes > 0, None] * np.median(sizes[sizes > 0])
+        _, spreads, directions = np.linalg.svd(alike / np.sqrt(len(alike)), full_matrices=False)
+        count = np.clip((spreads > _FAINTEST_SHAPE * spreads[0]).sum(), 8, _MOST_SHAPES)
+        return np.asarray(directions.T * spreads)[:, :count]
 
     def _distance(self) -> float:
         """How near the sensors typically come to the target, and so how narrow its signal is."""

@@ -8,6 +8,7 @@ import xarray as xr
 from torch import Tensor
 
 from learn.networks import features
+from learn.networks.backgrounds import Background
 from learn.networks.base import Arrays, DefaultNetwork, Effort, Tensors
 from learn.networks.layers import Novelty, Scaling, perceptron, quiet_head
 from learn.training.trainer import Examples
@@ -42,7 +43,7 @@ class FieldNetwork(DefaultNetwork):
         self.novelty = Novelty(width + columns)
         self.register_buffer("error_scale", torch.ones(()))
 
-    def inputs(self, recording: xr.Dataset, background: features.Background | None) -> Arrays:
+    def inputs(self, recording: xr.Dataset, background: Background | None) -> Arrays:
         field, good = recording["B"].values, recording["valid"].values
         if self.needle and self.needle not in recording:
             raise InputError(f"the input has no {self.needle}, which the model needs")

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learn.networks import features
+from learn.networks.backgrounds import Background
 from learn.networks.base import Arrays, DefaultNetwork, Effort, Tensors, best_temperature
 from learn.networks.layers import Novelty, Scaling, quiet_head, whitener
 from learn.training.trainer import Examples
@@ -28,7 +29,7 @@ class LabelNetwork(DefaultNetwork):
     network learns one answer for a pass, and is spared learning the shape of a label.
     """
 
-    effort = Effort(50_000, 500_000, 60, 128, 4e-3, 0.1)
+    effort = Effort(30_000, 330_000, 60, 128, 4e-3, 0.1)
     needs_empty_runs = True
     background: Tensor
     noise: Tensor
@@ -59,7 +60,7 @@ class LabelNetwork(DefaultNetwork):
         self.head, self.none = quiet_head(width, len(self.reaches)), quiet_head(width, 1)
         self.novelty = Novelty(width + 2 * (2 * channels + 1))
 
-    def inputs(self, recording: xr.Dataset, background: features.Background | None) -> Arrays:
+    def inputs(self, recording: xr.Dataset, background: Background | None) -> Arrays:
         profiles = self.signals.of(recording, background)
         with np.errstate(divide="ignore", invalid="ignore"):
             log_speed = np.log(features.speed(self.bench, recording))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learn.networks import features
+from learn.networks.backgrounds import Background, wiener_filter
 from learn.networks.base import Arrays, DefaultNetwork, Effort, Tensors, best_temperature
 from learn.networks.layers import MatchedFilters, Novelty, Scaling, perceptron, quiet_head
 from learn.training.trainer import Examples
@@ -18,9 +19,7 @@ from twin.bench.bench import Bench
 from twin.tasks import Classify, Locate
 
 _CHI_SQUARED_95 = 7.8147  # For three degrees of freedom.
-_FILTERS = 64
 _CLASS_WEIGHT = 0.1
-_SIZE_WEIGHT = 0.05
 _SOFT_KNEE = 0.05  # Channels this far below the RMS still count, as fields fall so steeply.
 _ROWS, _COLUMNS = torch.triu_indices(3, 3)
 
@@ -32,24 +31,30 @@ class PoseNetwork(DefaultNetwork):
     """
 
     effort = Effort(600_000, 5_000_000, 60, 512, 4e-3)
+    shapes: Tensor
     position_scale: Tensor
     error_scale: Tensor
     temperature: Tensor
     moment_is_axial: Tensor
 
-    def __init__(self, bench: Bench, width: int = 128) -> None:
-        super().__init__(bench, width=width)
+    def __init__(self, bench: Bench, width: int = 128, shapes: int | None = None) -> None:
+        """`shapes` is how many numbers tell a pass; by default, the twin shows how many it takes."""
+        super().__init__(bench, width=width, shapes=shapes)
         assert isinstance(bench.task, Locate)
         self.signals = features.Signals(self.bench)
-        self.rides, self.needs_empty_runs = self.signals.rides, self.signals.passes
+        self.needs_empty_runs = self.signals.passes
         task = bench.task
         self.classes = len(task.class_names(bench)) if isinstance(task, Classify) else 0
         self.map_keys = _varying_sizes(self.bench) if task.map_area is not None else None
         signals = math.prod(self.signals.shape)
         self.filters: nn.Module = nn.Identity()
         if self.signals.passes:
-            self.filters = MatchedFilters(signals, signals := min(signals, _FILTERS))
-            self.effort = Effort(40_000, 800_000, 30, 256, 3e-3, 0.1)
+            found = self.signals.shapes() if shapes is None else np.zeros((signals, shapes))
+            self.register_buffer("shapes", torch.tensor(found, dtype=torch.float32))
+            shapes = self.settings["shapes"] = found.shape[1]
+            cleaned = features.needs_background(self.bench)
+            self.filters, signals = MatchedFilters(shapes if cleaned else signals, shapes), shapes
+            self.effort = Effort(40_000, 800_000, 30, 256, 3e-3, 0.2)
         self.sizes = {"position": 3, "axis": 3, "outer": 6, "logs": 1 + len(self.map_keys or [])}
         self.sizes["class"] = self.classes
         self.input_scaling = Scaling(2 * signals + 1)
@@ -61,13 +66,18 @@ class PoseNetwork(DefaultNetwork):
         for name in ("position_scale", "error_scale", "temperature", "moment_is_axial"):
             self.register_buffer(name, torch.ones(()))
 
-    def inputs(self, recording: xr.Dataset, background: features.Background | None) -> Arrays:
+    def cleaning(self, empty: Floats) -> Floats:
+        if not self.signals.passes:
+            return np.eye(empty.shape[2])
+        return wiener_filter(empty, self.shapes.double().numpy())
+
+    def inputs(self, recording: xr.Dataset, background: Background | None) -> Arrays:
         signal = self.signals.of(recording, background)
         return {"signal": signal.reshape(len(signal), -1)}
 
     def targets(self, recording: xr.Dataset) -> Arrays:
         def known(key: str, size: int, needed: bool = False) -> Floats:
-            return features.truth(recording, key, size, self.rides, needed)
+            return features.truth(recording, key, size, self.signals.by_sample(recording), needed)
 
         position, axis, moment = (
             known("position", 3, not self.classes),
@@ -121,7 +131,9 @@ class PoseNetwork(DefaultNetwork):
         precision, located = _precision_root(outputs["error"]), miss.isfinite().all(1)
         surprise = _squared_score(precision, miss.detach().nan_to_num()) / 2
         surprise = (surprise - precision.diagonal(dim1=1, dim2=2).log().sum(1)) * located
-        total = _distance(miss) + 0.15 * turns + _SIZE_WEIGHT * sizes + 1e-4 * surprise.mean()
+        # Classes differ mostly in their moment, which tells more of each run than its class does.
+        size_weight = 0.3 if self.classes else 0.05
+        total = _distance(miss) + 0.15 * turns + size_weight * sizes + 1e-4 * surprise.mean()
         if self.classes:
             total = total + _CLASS_WEIGHT * functional.cross_entropy(
                 outputs["class"], batch["class"].long()
@@ -149,15 +161,15 @@ class PoseNetwork(DefaultNetwork):
             answers["probabilities"] = (outputs["class"] / self.temperature).softmax(1)
             answers["class"] = outputs["class"].argmax(1)
         arrays = {name: values.double().numpy() for name, values in answers.items()}
-        if self.map_keys is not None and not self.rides:
+        if self.map_keys is not None and not self.signals.by_sample(recording):
             keys = zip(self.map_keys, sizes[:, 1:].T.numpy(), strict=True)
             known = {key: values for key, values in keys if np.isfinite(values).all()}
             arrays["map"] = posed_map(self.bench, arrays["position"], arrays["axis"], known)
         return arrays
 
-    def answer(self, recording: xr.Dataset, calibration: features.Background | None) -> Arrays:
+    def answer(self, recording: xr.Dataset, calibration: Background | None) -> Arrays:
         answers = super().answer(recording, calibration)
-        rows = recording["time"].shape[: 1 + self.rides]
+        rows = recording["time"].shape[: 1 + self.signals.by_sample(recording)]
         return {name: values.reshape(*rows, *values.shape[1:]) for name, values in answers.items()}
 
 

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 
 import twin
@@ -33,6 +35,18 @@ _EXAMPLES_PER_RUN = 16  # Neighbouring samples of a moving target are nearly ali
 _TICKS = 1000
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Layers this small gain little from more, and the weights would depend on how many."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def train(
     source: BenchLike | xr.Dataset,
     out: PathLike | None = None,

@@ -1,6 +1,7 @@
 """Where the runs of a training come from: the twin, or a recording."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from learn.batches import Unit, recorded_units, simulated_units, training_bench
+from learn.batches import Unit, recorded_units, simulated_units, training_bench, without_target
 from learn.model import fingerprints
 from learn.networks.base import DefaultNetwork
 from learn.networks.features import needs_background
@@ -16,7 +17,7 @@ from learn.networks.field import possible_fields
 from learn.training.splits import SplitLevel, split
 from twin.bench.bench import Bench
 from twin.errors import InputError
-from twin.tasks import EstimateField, Locate
+from twin.tasks import EstimateField
 
 FEWEST_RUNS = 10
 MAX_RUNS = 10**7
@@ -75,27 +76,28 @@ def from_recording(recording: xr.Dataset, runs: int | None, seed: int) -> Source
     training, held_out = split(recording, (1 - share, share), level, seed)
     # The first runs, which a short validation takes, and a spread of the rest.
     marked = np.union1d(places[:_FINGERPRINTS], places[:: 1 + len(places) // _FINGERPRINTS])
-    marks = [
+    marks = Counter(
         mark
         for _, batches in recorded_units(recording[["B", "length"]], marked)
         for batch in batches
         for mark in fingerprints(batch)
-    ]
+    )
+    # Readings that repeat, such as commanded currents, mark no one run.
+    own = [mark for mark, count in marks.items() if count == 1]
     notes = {"source": "recording", "split_by": level, "dataset_seed": recording.attrs.get("seed")}
     return Source(
         recorded_units(recording, training),
         recorded_units(recording, held_out),
         len(training),
         len(held_out),
-        notes | {"fingerprints": " ".join(marks)},
+        notes | {"fingerprints": " ".join(own)},
     )
 
 
 def empty_runs(bench: Bench, runs: int, seed: int) -> Iterator[Unit]:
     """Simulated runs with no target, which show what the noise is like."""
-    assert isinstance(bench.task, Locate)
     calibrated = needs_background(bench)
-    empty = training_bench(bench, calibrated).changed({f"sources.{bench.task.target}.present": 0})
+    empty = without_target(training_bench(bench, calibrated))
     return simulated_units(empty, 2 * MAX_RUNS + np.arange(runs), seed, calibrated)
 
 

@@ -1,0 +1,139 @@
+"""`predict`: a model's answers for a recording, and those answers as a table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+import twin
+from learn.batches import in_unit_order, recorded_units
+from learn.model import Model, load_model
+from solvers.methods import Method
+from solvers.methods.answers import checked_answers
+from twin.bench.bench import Bench
+from twin.errors import InputError
+from twin.files import PathLike
+from twin.randomness import LEVELS
+from twin.tables.options import DEFAULTS, TableOptions
+from twin.tables.recordings import RecordingLike
+from twin.tasks import Classify
+
+MAX_ANSWER_VALUES = 5e8
+
+# The axes of each answer, after the run and perhaps the sample.
+_AXES = {
+    **dict.fromkeys(("position", "axis", "moment"), ("xyz",)),
+    "covariance": ("xyz", "xyz_again"),
+    "probabilities": ("class_name",),
+    "interval": ("bound",),
+    "map": ("y", "x"),
+}
+_UNITS = {"position": "m", "position_error": "m", "covariance": "m2", "moment": "Am2", "time": "s"}
+_UNITS |= dict.fromkeys(("field", "interval", "map"), "T")
+
+
+def predict(
+    model: Model | PathLike,
+    recording: RecordingLike,
+    *,
+    calibration: RecordingLike | None = None,
+    refine: bool = False,
+    runs: int | None = None,
+    maps: bool = False,
+    table: TableOptions = DEFAULTS,
+    progress: Callable[[int, int], None] | None = None,
+) -> xr.Dataset:
+    """A model's answers, in SI, for each measurement run of a recording, a dataset or a table.
+
+    `ok` is False where the input is unlike the training data (`novelty` is over 1), and where
+    readings are missing (the answers are then NaN).
+
+    Parameters
+    ----------
+    calibration
+        Runs with no target, in place of the recording's own calibration runs.
+    refine
+        Start the fit of `physics` from the network's answer, and give the fit's.
+    runs
+        Answer only so many, from the start.
+    maps
+        Keep the field map of each run, where the task asks for one.
+    """
+    if runs is not None and runs < 1:
+        raise InputError(f"runs: must be 1 or more, got {runs}")
+    model = model if isinstance(model, Model) else load_model(model)
+    bench = model.bench
+    method: Method = model.refined() if refine else model
+    given = twin.without_truth(twin.load_recording(recording, bench, table, calibration=True))
+    places = np.flatnonzero(given["role"].values == "measurement")[:runs]
+    if not len(places):
+        raise InputError("the recording has no measurement runs")
+    shared = None if calibration is None else _empty_runs(calibration, bench, table)
+    parts: list[xr.Dataset] = []
+    done, for_all = 0, None if shared is None else method(bench, shared)
+    for own, batches in recorded_units(given, places):
+        answer = for_all or method(bench, given.isel(run=[]) if own is None else own)
+        for batch in batches:
+            parts.append(_labelled(bench, batch, answer(batch), maps))
+            if parts[0].nbytes / 8 / parts[0].sizes["run"] * len(places) > MAX_ANSWER_VALUES:
+                raise InputError(f"{len(places):,} runs' answers are too many; lower --runs")
+            done += batch.sizes["run"]
+            if progress:
+                progress(done, len(places))
+    answers = xr.concat(parts, "run", data_vars="all", coords="minimal", compat="override")
+    return answers.isel(run=np.argsort(in_unit_order(given, places)))
+
+
+def answer_columns(answers: xr.Dataset, flat: bool = False) -> dict[str, NDArray[Any]]:
+    """`predict`'s answers by names that carry their units.
+
+    `flat` gives each a row for each run or, if any is a sample's own, for each recorded sample.
+    """
+    names = ["run", *map(str, answers.data_vars)]
+    arrays = {name: answers[name].values for name in names}
+    if flat and "sample" in answers.dims:
+        recorded = np.arange(answers.sizes["sample"]) < arrays.pop("length")[:, None]
+        run, sample = np.nonzero(recorded)
+        arrays = {
+            name: values[run, sample] if "sample" in answers[name].dims else values[run]
+            for name, values in arrays.items()
+        }
+    if "class" in arrays:
+        named = np.append(answers["class_name"].values, "")
+        arrays["class_name"] = named[np.nan_to_num(arrays["class"], nan=-1).astype(int)]
+    return {f"{name}_{_UNITS[name]}" if name in _UNITS else name: it for name, it in arrays.items()}
+
+
+def _empty_runs(source: RecordingLike, bench: Bench, table: TableOptions) -> xr.Dataset:
+    """The calibration runs of `source`, or all its runs if it marks none as such."""
+    given = twin.without_truth(twin.load_recording(source, bench, table, calibration=True))
+    marked = given["role"].values == "calibration"
+    chosen = given.isel(run=marked) if marked.any() else given
+    if len(np.unique(chosen["unit"])) > 1:
+        raise InputError("--calibration: holds several units; give the runs of one")
+    return chosen.load()
+
+
+def _labelled(bench: Bench, batch: xr.Dataset, given: Any, maps: bool) -> xr.Dataset:
+    answers = checked_answers(bench, batch, given)
+    if not maps:
+        answers.pop("map", None)
+    if "covariance" in answers:
+        answers["covariance"] = answers["covariance"][..., :3, :3]
+        answers["position_error"] = np.sqrt(np.trace(answers["covariance"], axis1=-2, axis2=-1))
+    if given.get("novelty") is not None:
+        answers["novelty"] = given["novelty"]
+    required = next(iter(answers.values()))
+    ok = answers.pop("ok", np.isfinite(required).reshape(len(required), -1).any(axis=1)) > 0
+    variables: dict[str, Any] = {}
+    for name, values in (answers | {"ok": ok}).items():
+        axes = _AXES.get(name, ())
+        variables[name] = (("run", "sample")[: values.ndim - len(axes)] + axes, values)
+    if any("sample" in dims for dims, _ in variables.values()):
+        variables = {name: batch.variables[name] for name in ("length", "time")} | variables
+    coords: dict[str, Any] = {level: batch.variables[level] for level in LEVELS}
+    if isinstance(bench.task, Classify) and "class" in answers:
+        coords["class_name"] = bench.task.class_names(bench)
+    return xr.Dataset(variables, coords)
