@@ -36,7 +36,7 @@ def draw_ecdf(
     span = axes.dataLim.x1 / axes.dataLim.minposx
     if span > 5:
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,), numticks=5))
         axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     else:
         axes.locator_params(axis="x", nbins=4)
