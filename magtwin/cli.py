@@ -35,7 +35,11 @@ COMMANDS = {
 
 
 def application() -> App:
-    app = App(name="magtwin", help="A digital twin of magnetic-sensing benches.")
+    app = App(
+        name="magtwin",
+        help="A digital twin of magnetic-sensing benches.",
+        suppress_keyboard_interrupt=False,
+    )
     for name, (target, summary) in COMMANDS.items():
         app.command(f"magtwin.commands.{target}", name=name, help=summary)
     return app
