@@ -3,6 +3,10 @@ from .bounds import bound as bound
 from .calibration.array import ArrayCalibration as ArrayCalibration
 from .calibration.array import fit_array as fit_array
 from .calibration.tumble import fit_tumble as fit_tumble
+from .detection.averaging import by_travel as by_travel
+from .detection.detector import Detector as Detector
+from .detection.lock_in import lock_in as lock_in
+from .detection.matched import threshold as threshold
 from .fits.core import ModelFit as ModelFit
 from .fits.core import cramer_rao as cramer_rao
 from .fits.core import fit_model as fit_model
@@ -14,8 +18,8 @@ from .fits.galvanometer import GalvanometerFit as GalvanometerFit
 from .fits.galvanometer import fit_galvanometer as fit_galvanometer
 from .fits.passes import fit_pass as fit_pass
 from .fits.profile import fit_profile as fit_profile
-from .fits.track import Tracker as Tracker
 from .fits.track import fit_track as fit_track
+from .fits.tracker import Tracker as Tracker
 from .from_files.calibrate import calibrate_array as calibrate_array
 from .from_files.calibrate import calibrate_tumble as calibrate_tumble
 from .from_files.galvanometer import galvanometer as galvanometer
@@ -25,5 +29,7 @@ from .from_files.survey import survey_profile as survey_profile
 from .identification.identify import identify as identify
 from .methods import METHODS as METHODS
 from .methods import across_units as across_units
+from .methods.physics import physics as physics
+from .methods.physics import physics_signed as physics_signed
 from .scores import outcomes_of as outcomes_of
 from .scores import score as score

@@ -21,14 +21,15 @@ from scipy import fft, linalg
 from solvers.detection.clutter import Clutter, ClutterFilter
 from solvers.detection.matrices import (
     LEAST_NOISE,
+    MOST_FEATURES,
     inverse_root,
-    matrix_power,
     robust_covariance,
     transport,
 )
 from solvers.detection.observer import Observer
 from twin.arrays import Bools, Floats, Ints
 from twin.bench.bench import Bench
+from twin.errors import InputError
 from twin.simulation import simulate_in_batches
 
 _FAST = {"wobble", "play", "flex", "vibration", "mains", "noise", "noise_density", "step"}
@@ -42,6 +43,11 @@ class EmptyTwin:
 
     def __init__(self, observer: Observer, clutter: Clutter | None = None) -> None:
         self.observer, self.clutter, bench = observer, clutter, observer.bench
+        if (features := observer.stations * observer.channels) > MOST_FEATURES:
+            raise InputError(
+                f"a run of {bench.name} has {features:,} values after averaging, but a "
+                f"covariance is limited to {MOST_FEATURES:,}"
+            )
         self._runs = int(np.clip(_SIMULATED_VALUES / bench.rehearsal.values_per_run, 48, 1000))
         self._runs -= self._runs % _RUNS_PER_UNIT
         names = [observer.target, clutter and clutter.name]
@@ -177,21 +183,13 @@ class Background:
         """The features (run, feature) less the background's mean."""
         return np.asarray(self.observer.features(recording) - self.mean)
 
-    def whitened(self, recording: xr.Dataset) -> Floats:
-        """(run, station, channel), with unit variance and no correlation where there is no target.
-
-        One symmetric whitening serves all speeds, so a place stays a place. Lost features are 0.
-        """
-        residuals = np.nan_to_num(self.residuals(recording))
-        return (residuals @ self._symmetric).reshape(len(residuals), self.observer.stations, -1)
-
     def groups(self, residuals: Floats, lengths: Ints) -> Iterator[tuple[Ints, Whitening]]:
         """The runs that share each whitening. Runs with no features at all are left out."""
         speeds = self.twin.speed_groups(lengths)
         present = np.isfinite(residuals)
         members: dict[tuple[int, bytes], list[int]] = {}
         for run in np.flatnonzero(present.any(axis=1)):
-            members.setdefault((int(speeds[run]), present[run].tobytes()), []).append(run)
+            members.setdefault((int(speeds[run]), present[run].tobytes()), []).append(int(run))
         for key, runs in members.items():
             there = present[runs[0]]
             whitening = self._whitenings.get(key)
@@ -214,11 +212,6 @@ class Background:
         total += self._slow
         total[np.diag_indices_from(total)] += 1e-11 * total.diagonal().max() + LEAST_NOISE**2
         return np.asarray(total * self._excess)
-
-    @cached_property
-    def _symmetric(self) -> Floats:
-        groups = range(len(self.twin.length_borders) + 1)
-        return matrix_power(np.mean([self.covariance(group) for group in groups], axis=0), -0.5)
 
 
 def _roughness(residuals: Floats, channels: int) -> Floats:

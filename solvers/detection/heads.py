@@ -70,7 +70,7 @@ class Heads:
         def merged(array: _Array, values: Floats) -> Floats:
             values = values.reshape(len(values), -1, stations, *values.shape[2:]).mean(axis=1)
             one = array.sensor.average and array.sensor.baseline is None
-            return values.mean(axis=2, keepdims=True) if one else values
+            return np.asarray(values.mean(axis=2, keepdims=True)) if one else values
 
         arrays = [
             _Array(it.sensor, merged(it, it.points), merged(it, it.axes)) for it in self.arrays

@@ -34,6 +34,7 @@ def phasors(values: Floats, time: Floats, frequency: float, place: Floats, count
     return cosine - 1j * sine
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def regressed(values: Floats, waves: list[Floats], place: Floats, count: int) -> list[Floats]:
     """The multiple (run, station, channel) of each of one or two `waves` (run, sample)."""
     # Where nothing is lost, all channels share the waves' own moments.
@@ -48,16 +49,15 @@ def regressed(values: Floats, waves: list[Floats], place: Floats, count: int) ->
     pairs = list(zip(columns, centres, strict=True))
     right = [mean(column * values) - centre * level for column, centre in pairs]
     normal = [[mean(a * b) - mean_a * mean_b for b, mean_b in pairs] for a, mean_a in pairs]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        if len(waves) == 1:
-            varies = normal[0][0] > 1e-12 * centres[0] ** 2
-            return [np.where(varies, right[0] / normal[0][0], np.nan)]
-        (a, b), (_, d) = normal
-        determinant = np.where(a * d - b * b > 1e-9, a * d - b * b, np.nan)
-        return [
-            (d * right[0] - b * right[1]) / determinant,
-            (a * right[1] - b * right[0]) / determinant,
-        ]
+    if len(waves) == 1:
+        varies = normal[0][0] > 1e-12 * centres[0] ** 2
+        return [np.where(varies, right[0] / normal[0][0], np.nan)]
+    (a, b), (_, d) = normal
+    determinant = np.where(a * d - b * b > 1e-9, a * d - b * b, np.nan)
+    return [
+        (d * right[0] - b * right[1]) / determinant,
+        (a * right[1] - b * right[0]) / determinant,
+    ]
 
 
 def signed(found: Phasors, reference: Phasors) -> Floats:

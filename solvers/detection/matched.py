@@ -88,7 +88,9 @@ class MatchedFilter:
             for it, floor in zip(errors, templates.floors, strict=True)
         ]
         power = np.diag(powers[seen]) + sum(self._errors)
-        self._clutter = clutter and ClutterFilter(clutter, whitener, there, self._directions, power)
+        self._clutter = None
+        if clutter is not None:
+            self._clutter = ClutterFilter(clutter, whitener, there, self._directions, power)
 
     def __call__(self, residuals: Floats) -> Matches:
         """`residuals` (run, feature) are readings less the background's mean."""

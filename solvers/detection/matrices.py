@@ -5,6 +5,7 @@ from scipy import linalg
 
 from twin.arrays import Floats
 
+MOST_FEATURES = 4000  # Whitening costs the cube of their number.
 LEAST_NOISE = 1e-15  # T. It keeps a flawless bench's covariance invertible.
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from solvers.detection.averaging import averaged, path_length, smoothed_travel
 from solvers.detection.heads import Heads
 from solvers.detection.lock_in import phasors, regressed, signed
+from solvers.detection.matrices import MOST_FEATURES
 from twin.arrays import Bools, Floats, Ints
 from twin.bench.bench import Bench
 from twin.drives import Sine
@@ -21,7 +22,7 @@ from twin.sensors.magnetometer import Magnetometer
 from twin.simulation import simulate
 from twin.sources.base import Source
 
-_USUAL_FEATURES, _MOST_FEATURES = 1000, 4000  # Whitening costs the cube of their number.
+_USUAL_FEATURES = 1000
 _TRIAL_RUNS = 16
 
 
@@ -160,7 +161,7 @@ class Observer:
             return 1
         width = self.channels * len(self._turns)
         ample, least = 4 * self._length / detail, 1.5 * self._length / detail
-        wanted = max(min(ample, _USUAL_FEATURES / width), min(least, _MOST_FEATURES / width), 8)
+        wanted = max(min(ample, _USUAL_FEATURES / width), min(least, MOST_FEATURES / width), 8)
         drive = self.bench.typical.sources[self.target].drive if self.target else None
         per_station = self.bench.rate / drive.main_frequency() if isinstance(drive, Sine) else 1
         return max(2, int(min(wanted, samples / len(self._turns) / max(per_station, 1))))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from solvers.methods.maps import map_axes
 from twin.arrays import Floats
@@ -12,7 +13,7 @@ from twin.bench.bench import Bench
 from twin.errors import InputError, suggestion
 from twin.tasks import Classify, EstimateField, Label, Locate, Task
 
-Answers = dict[str, Floats]
+Answers = dict[str, NDArray[Any]]
 Shapes = dict[str, list[tuple[int, ...]]]
 
 
@@ -40,8 +41,10 @@ def answer_shapes(bench: Bench, samples: int) -> Shapes:
     classes = len(task.class_names(bench))
     if isinstance(task, Label):
         own: Shapes = {"label": [(samples,)], "probabilities": [(samples, classes)]}
-        return own | {"detected": [(samples,)], "evidence": [()], "class": [()]} | shapes
-    return {"class": [()], "probabilities": [(classes,)], "evidence": [()]} | shapes
+        own |= {"detected": [(samples,)], "class": [()]}
+    else:
+        own = {"class": [()], "probabilities": [(classes,)]}
+    return {**own, "evidence": [()], **shapes}
 
 
 def checked_answers(bench: Bench, recording: xr.Dataset, given: Any) -> Answers:

@@ -6,7 +6,6 @@ place and in the moment, so the filter integrates over both exactly, as Gaussian
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from solvers.detection.matched import Family
 from solvers.detection.matrices import spread_of
 from solvers.detection.observer import Observer
 from solvers.methods.prior import STRENGTH_TOLERANCE, Prior, independent
+from solvers.methods.rows import Rows, in_blocks, joined
 from twin.arrays import Floats, Ints
 from twin.bench.draw import Draw
 from twin.poses import rotate
@@ -30,7 +30,7 @@ _STEP = 0.01  # Of a cell's spread, for differences.
 
 
 @dataclass(frozen=True)
-class Cells:
+class Cells(Rows):
     """A row for each cell. In it, position = `position + u[:3] @ position_spread`.
 
     The moment follows from u[3:] in the same way.
@@ -44,10 +44,6 @@ class Cells:
     moment: Floats
     moment_spread: Floats
 
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        return cls(*(np.concatenate([vars(it)[key] for it in parts]) for key in vars(parts[0])))
-
 
 def families_of(prior: Prior, observer: Observer, classes: Ints) -> tuple[Cells, list[Family]]:
     """The cells, in the order of their families. `classes` gives the class of each draw.
@@ -60,8 +56,8 @@ def families_of(prior: Prior, observer: Observer, classes: Ints) -> tuple[Cells,
     groups = _halved(prior, regions, _CELL_HALVINGS)
     region_of, cell_of = (_numbered(it, prior.count) for it in (regions, groups))
     numbers = np.unique(classes[classes > 0])
-    cells = Cells.joined([_cells(prior, groups, classes, number) for number in numbers])
-    signals = _in_blocks(
+    cells = joined([_cells(prior, groups, classes, number) for number in numbers])
+    signals = _blockwise(
         observer, len(cells.draws), lambda rows: _signals(prior, observer, cells, rows)
     )
     examples = np.concatenate(
@@ -69,7 +65,7 @@ def families_of(prior: Prior, observer: Observer, classes: Ints) -> tuple[Cells,
     )
     keys = classes * len(groups) + cell_of
     own = np.searchsorted(keys[cells.draws], keys[examples])
-    errors = _in_blocks(
+    errors = _blockwise(
         observer,
         len(own),
         lambda rows: _errors(prior, observer, examples[rows], signals[own[rows]]),
@@ -87,12 +83,11 @@ def families_of(prior: Prior, observer: Observer, classes: Ints) -> tuple[Cells,
         for family, rows in members.items()
     ]
     order = np.concatenate(list(members.values()))
-    return Cells(*(it[order] for it in vars(cells).values())), families
+    return cells[order], families
 
 
-def _in_blocks(observer: Observer, count: int, compute: Callable[[Ints], Floats]) -> Floats:
-    step = observer.heads.cases_at_once
-    return np.concatenate(list(map(compute, np.split(np.arange(count), range(step, count, step)))))
+def _blockwise(observer: Observer, count: int, compute: Callable[[Ints], Floats]) -> Floats:
+    return np.concatenate(list(map(compute, in_blocks(count, observer.heads.cases_at_once))))
 
 
 def _halved(prior: Prior, groups: list[Ints], times: int) -> list[Ints]:
@@ -169,7 +164,7 @@ def _signals(prior: Prior, observer: Observer, cells: Cells, rows: Ints) -> Floa
             parts = [prior.active(moved.replace(remanent_moment=rotate(source.matrix.mT, extra)))]
         else:
             parts = [moved, Dipole(position=moved.position, moment=extra)]
-        return np.sum([observer.ideal(part, len(rows), heads)[:, 0] for part in parts], axis=0)
+        return np.asarray(sum(observer.ideal(part, len(rows), heads)[:, 0] for part in parts))
 
     middle = signal(0, 0)
     shifts, extras = (

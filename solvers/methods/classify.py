@@ -1,6 +1,6 @@
 """Classes and labels, by a Bayesian matched filter over all that the target may be."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import xarray as xr
@@ -12,12 +12,16 @@ from solvers.detection.matched import MatchedFilter, Matches, Templates
 from solvers.detection.observer import Observer
 from solvers.methods import Predict
 from solvers.methods.answers import Answers
+from solvers.methods.by_fit import classify_by_fit, needs_fit
 from solvers.methods.cells import Cells, families_of
 from solvers.methods.prior import Prior
 from solvers.methods.readout import unclipped
+from solvers.methods.riding import rides
+from solvers.methods.rows import in_blocks
 from solvers.methods.strays import clutter_of
 from twin.arrays import Floats, Ints
 from twin.bench.bench import Bench
+from twin.errors import InputError
 from twin.ideal import carrier_pose
 from twin.tasks import Classify, Label
 
@@ -28,9 +32,12 @@ _RUNS_AT_ONCE = 64
 
 
 def classify(bench: Bench, calibration: xr.Dataset | None) -> Predict:
+    if rides(bench):
+        raise InputError("physics can locate a target that rides the rig, but not classify it")
+    if _needs_fit(bench):
+        return classify_by_fit(bench, calibration)
     shared = _classifier(bench)
-    background = Background(shared.twin, calibration)
-    return lambda recording, start=None: shared.predict(background, recording)
+    return partial(shared.predict, Background(shared.twin, calibration))
 
 
 class Classifier:
@@ -54,22 +61,25 @@ class Classifier:
         if isinstance(bench.task, Label):
             self._labels = _Labels(prior, self._cells, self.classes)
 
-    def predict(self, background: Background, recording: xr.Dataset) -> Answers:
+    def predict(
+        self, background: Background, recording: xr.Dataset, start: object = None
+    ) -> Answers:
         cleaned, clipped = unclipped(self.twin.observer, recording)
         residuals, cells = background.residuals(cleaned), len(self._cells.draws)
         # A run with no readings keeps these NaN.
         nothing = self._weighed(
             Matches(np.zeros((1, cells)), np.zeros((1, cells, 6)), np.zeros(1, bool))
         )
-        answers = {key: np.repeat(np.nan * it, len(residuals), 0) for key, it in nothing.items()}
+        answers: Answers = {
+            key: np.repeat(np.nan * it, len(residuals), 0) for key, it in nothing.items()
+        }
         for rows, whitening in background.groups(residuals, recording["length"].values):
             if "filter" not in whitening.kept:
                 matched = MatchedFilter(
                     self._templates, whitening.matrix, whitening.present, self.twin.clutter
                 )
                 whitening.kept["filter"] = matched
-            for start in range(0, len(rows), _RUNS_AT_ONCE):
-                some = rows[start : start + _RUNS_AT_ONCE]
+            for some in in_blocks(rows, _RUNS_AT_ONCE):
                 matches = whitening.kept["filter"](residuals[some][:, whitening.present])
                 for key, values in self._weighed(matches).items():
                     answers[key][some] = values
@@ -101,7 +111,7 @@ class Classifier:
         return answers
 
 
-_classifier = lru_cache(maxsize=2)(Classifier)
+_classifier, _needs_fit = lru_cache(maxsize=2)(Classifier), lru_cache(maxsize=2)(needs_fit)
 
 
 class _Labels:

@@ -48,10 +48,8 @@ class _FromMagnetometers:
         self._directions = _USUAL_DIRECTION if self._observer.is_total.all() else np.eye(3)
         if len(self._directions) == 1 and self._task.component != "total":
             raise InputError(f"total-field sensors cannot give the {self._task.component} field")
-        self._readout, self._background = (
-            Readout(self._observer),
-            Background(EmptyTwin(self._observer)),
-        )
+        self._background = Background(EmptyTwin(self._observer))
+        self._readout = Readout(self._observer)
         self._noise = self._readout.noise(self._background.covariance(0))
         # A magnitude does not add up: in a strong field, noise and other sources average out of it.
         self._mean = self._background.mean * np.tile(
@@ -74,7 +72,7 @@ class _FromMagnetometers:
         """The component that is asked for, its standard deviation, and whether the fit is good."""
         present, start = np.isfinite(values), np.ones((len(values), len(self._directions)))
         weights, prior = present / (1e-3 * _UNIT), np.full(start.shape[1], _ANY_FIELD)
-        start = downhill(self._signal, np.nan_to_num(values), weights, start, prior, (), 20)[0]
+        start = downhill(self._signal, np.nan_to_num(values), weights, start, prior)[0]
         errors = self._readout.errors(UniformField(field=self._field(start)), len(start))
         fit = fit_whitened(self._signal, values, errors + self._noise, start, prior)
         field = self._task.of(self._field(fit.parameters))

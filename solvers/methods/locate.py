@@ -1,35 +1,32 @@
 """Locating a target: a search among the prior's draws, then a fit under the bench's own errors."""
 
-from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from solvers.detection.background import Background, EmptyTwin
+from solvers.detection.background import Background
 from solvers.detection.matrices import matrix_power
-from solvers.detection.observer import Observer
 from solvers.methods import Predict
 from solvers.methods.answers import Answers, checked_answers
-from solvers.methods.maps import source_map
-from solvers.methods.prior import Prior
-from solvers.methods.readout import Readout, unclipped
-from solvers.methods.riding import each_sample, rides, still_bench
+from solvers.methods.locator import Locator
+from solvers.methods.readout import unclipped
+from solvers.methods.riding import each_sample, rides
+from solvers.methods.rows import in_blocks, joined
 from solvers.methods.search import Catalogue
-from solvers.methods.unknowns import Guesses, Unknowns
-from solvers.methods.whitened import downhill, fit_whitened
-from twin.arrays import Floats
+from solvers.methods.unknowns import Guesses
+from solvers.methods.whitened import WhiteFit, downhill, fit_whitened, is_explained
+from twin.arrays import Bools, Floats, Ints
 from twin.bench.bench import Bench
-from twin.tasks import Locate
 
-_AMPLE = 16  # With this many values more than unknowns, a false minimum cannot fit.
 _FEW_TRIES, _MANY_TRIES = 2, 12
 _ROUGH = 0.03  # The share of the signal that a unit's errors are, before the pose is known.
 _APART = 0.2  # Of the distance to the nearest sensor: two answers differ, or one is too vague.
-_AS_LIKELY = 8.0  # In χ², for a rival answer.
-_STANDS_OUT = 50.0  # In χ², over that of no target.
-_VALUES_AT_ONCE = 400_000
+_AS_LIKELY, _STANDS_OUT, _FAR_BETTER = 8.0, 50.0, 100.0  # Differences in χ².
+_VALUES_AT_ONCE = 40_000
+
+_locator = lru_cache(maxsize=4)(Locator)
 
 
 def locate(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Predict:
@@ -39,88 +36,41 @@ def locate(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Predic
     return _Unit(shared, calibration).predict
 
 
-class Locator:
-    """What is the same for every unit of a bench."""
-
-    def __init__(self, bench: Bench, signed: bool) -> None:
-        assert isinstance(bench.task, Locate)
-        self.bench, self._has_map = bench, bench.task.map_area is not None
-        standoff = Prior(bench, 512).standoff
-        watched = still_bench(bench) if rides(bench) else bench
-        self.observer = observer = Observer(watched, bench.task.target, standoff)
-        magnitudes = not signed and observer.is_modulated and observer.sweeps > 1
-        self.readout = Readout(observer, magnitudes, 10 * standoff)
-        self.twin, self.layout = EmptyTwin(observer), observer.heads.layout
-        self.usual = self._catalogue(8192, rides(bench))
-        spare = self.readout.size - len(self.usual.unknowns.deviation)
-        self.is_ample = spare >= _AMPLE and not self.layout.collinear
-        self._least_variance = (1e-6 * standoff) ** 2
-
-    @cached_property
-    def thorough(self) -> Catalogue:
-        """For runs that the usual fit fails. Given enough values, the target may be anywhere."""
-        return self._catalogue(32768, self.is_ample or rides(self.bench))
-
-    def _catalogue(self, count: int, loose: bool) -> Catalogue:
-        while count > 2048 and count * self.readout.size > 8e6:
-            count //= 2
-        return Catalogue(Unknowns(Prior(self.bench, count, loose, self.layout)), self.readout)
-
-    def described(self, unknowns: Unknowns, found: Guesses, covariance: Floats) -> Answers:
-        source = unknowns.source(found.parameters, found.base)
-        active, strength = unknowns.prior.active(source), unknowns.strength(found.parameters)
-        moment = active.dipole_moment * strength
-        # A body points along its own z, but a point or a ball only along its moment.
-        has_axis = (np.ptp(source.half_size, axis=-1) > 0) | ~moment.any(axis=-1)
-        axis = np.where(has_axis[:, None], source.matrix[..., 2], moment)
-        answers = {
-            "position": source.position,
-            "axis": axis / np.linalg.norm(axis, axis=1, keepdims=True),
-            "moment": moment,
-            "covariance": unknowns.position_covariance(covariance)
-            + self._least_variance * np.eye(3),
-        }
-        if self._has_map:
-            answers["map"] = source_map(self.bench, active) * strength[..., None]
-        return answers
-
-
-_locator = lru_cache(maxsize=4)(Locator)
-
-
 class _Unit:
     def __init__(self, locator: Locator, calibration: xr.Dataset | None) -> None:
         self._locator, self._background = locator, Background(locator.twin, calibration)
         self._fitters: dict[int, _Fitter] = {}
 
-    def predict(self, recording: xr.Dataset, start: Mapping[str, Any] | None = None) -> Answers:
-        """`start` holds another method's answers, to be tried first. A bad one costs only time."""
+    def predict(self, recording: xr.Dataset, start: Any = None) -> Answers:
+        """`start` holds another method's answers, which are tried beside the search's own."""
         locator = self._locator
         cleaned, clipped = unclipped(locator.observer, recording)
         values = locator.readout.of(self._background.residuals(cleaned))
-        hints = (
-            np.full((len(values), 6), np.nan) if start is None else self._hints(recording, start)
+        hints, speeds = (
+            self._hints(recording, start),
+            locator.twin.speed_groups(recording["length"].values),
         )
-        speeds = locator.twin.speed_groups(recording["length"].values)
-        step = max(1, _VALUES_AT_ONCE // (values.shape[1] * _MANY_TRIES))
         answers: Answers = {}
         for speed in np.unique(speeds):
             if speed not in self._fitters:
                 noise = locator.readout.noise(self._background.covariance(speed))
                 self._fitters[speed] = _Fitter(locator, noise)
-            own = np.flatnonzero(speeds == speed)
-            for rows in np.split(own, range(step, len(own), step)):
+            for rows in in_blocks(
+                np.flatnonzero(speeds == speed), _VALUES_AT_ONCE // values.shape[1]
+            ):
                 for key, found in self._fitters[speed].answers(values[rows], hints[rows]).items():
                     answers.setdefault(key, np.empty((len(values), *found.shape[1:])))[rows] = found
+        unread = np.isnan(values).all(axis=1)
         for found in answers.values():
-            found[np.isfinite(values).sum(axis=1) < len(locator.usual.unknowns.deviation) - 1] = (
-                np.nan
-            )
+            found[unread] = np.nan
         in_line = locator.layout.collinear and not locator.observer.bench.rig.moves
-        return answers | {"ok": (answers["ok"] > 0) & ~clipped & (not in_line)}
+        sound = ~clipped & (not in_line)
+        return answers | {key: (answers[key] > 0) & sound for key in ("ok", "quiet")}
 
-    def _hints(self, recording: xr.Dataset, start: Mapping[str, Any]) -> Floats:
-        """(run, 6): a position, then a direction or 0."""
+    def _hints(self, recording: xr.Dataset, start: Any) -> Floats:
+        """(run, 6): a position or NaN, then a direction or 0."""
+        if start is None:
+            return np.full((recording.sizes["run"], 6), np.nan)
         given = checked_answers(self._locator.bench, recording, start)
         position = given["position"].reshape(len(given["position"]), -1)[:, :3]
         direction = given.get("moment", given.get("axis", 0 * position))
@@ -141,107 +91,111 @@ class _Fitter:
     def answers(self, values: Floats, hints: Floats) -> Answers:
         locator = self._locator
         tries = _FEW_TRIES if locator.is_ample else _MANY_TRIES
-        answers, explained = self._round(locator.usual, values, tries, hints)
-        if len(again := np.flatnonzero(~explained)):
-            second, explained = self._round(
-                locator.thorough, values[again], 2 * _MANY_TRIES, hints[again]
+        answers, fit = self._round(locator.usual, values, hints, tries)
+        if len(again := np.flatnonzero(~fit.explained)):
+            second, refit = self._round(
+                locator.thorough, values[again], hints[again], 2 * _MANY_TRIES
             )
-            better = explained | (second["surprise"] < answers["surprise"][again] - 100)
+            better = refit.explained | (refit.surprise < fit.surprise[again] - _FAR_BETTER)
             for key, found in second.items():
                 answers[key][again[better]] = found[better]
-        del answers["surprise"]
         return answers
 
     def _round(
-        self, catalogue: Catalogue, values: Floats, tries: int, hints: Floats
-    ) -> tuple[Answers, Floats]:
-        """The answers from one catalogue, and whether the stated errors explain each residual."""
-        unknowns, layout, rows = catalogue.unknowns, self._locator.layout, np.arange(len(values))
-        white = np.nan_to_num(values) @ self._whitener
-        signs, starts = self._starts(catalogue, white, np.isfinite(values), tries, hints)
-        ends, costs = self._descend(catalogue, white, np.isfinite(values), signs, starts)
-        places, first = unknowns.position(ends.parameters), costs.argmin(axis=1)
-        reach = _APART * layout.distance(places[rows, first])
-        elsewhere = np.linalg.norm(places - places[rows, first, None], axis=2) > reach[:, None]
-        rivals = np.where(elsewhere, costs, np.inf)
-        contested = np.flatnonzero(rivals.min(axis=1) < 3 * costs.min(axis=1) + 30)
-        owner, chosen = np.r_[rows, contested], np.r_[first, rivals.argmin(axis=1)[contested]]
-        found, fit = self._polish(
-            catalogue, values[owner] * signs[owner, chosen, None], ends[owner, chosen]
+        self, catalogue: Catalogue, values: Floats, hints: Floats, tries: int
+    ) -> tuple[Answers, WhiteFit]:
+        white, present = np.nan_to_num(values) @ self._whitener, np.isfinite(values)
+        signs, starts = self._starts(catalogue, white, present, hints, tries)
+        ends, costs = self._descended(catalogue, white[:, None] * signs[:, None], present, starts)
+        fit, base, ambiguous = self._best(catalogue, values[:, None] * signs[:, None], ends, costs)
+        answers = self._locator.described(
+            catalogue.unknowns, Guesses(fit.parameters, base), fit.covariance
         )
-        pick, rival = rows.copy(), np.arange(len(rows), len(owner))
-        lead = fit["surprise"][rival] - fit["surprise"][contested]
-        pick[contested[lead < 0]] = rival[lead < 0]
-        places = unknowns.position(found.parameters)
-        differ = np.linalg.norm(places[rival] - places[contested], axis=1) > reach[contested]
-        fit = {key: it[pick] for key, it in fit.items()}
-        answers = self._locator.described(unknowns, found[pick], fit["covariance"])
         error = np.sqrt(np.einsum("rii->r", answers["covariance"]))
-        ok = fit["explained"] & (error < _APART * layout.distance(answers["position"]))
-        ok &= np.vecdot(white, white) - fit["cost"] > _STANDS_OUT
-        ok[contested[differ & (abs(lead) < _AS_LIKELY)]] = False
-        return answers | {"ok": ok, "surprise": fit["surprise"]}, fit["explained"]
+        fixed = error < _APART * self._locator.layout.distance(answers["position"])
+        answers["evidence"] = (np.vecdot(white, white) - fit.cost - _STANDS_OUT) / 2
+        answers["quiet"] = is_explained(np.vecdot(white, white), present.sum(axis=1))
+        stands_out = answers["evidence"] > 0
+        enough = present.sum(axis=1) >= fit.parameters.shape[1]
+        sound = fit.explained & catalogue.allows(answers["moment"])
+        return answers | {"ok": sound & fixed & stands_out & enough & ~ambiguous}, fit
 
     def _starts(
-        self, catalogue: Catalogue, white: Floats, present: Floats, tries: int, hints: Floats
+        self, catalogue: Catalogue, white: Floats, present: Bools, hints: Floats, tries: int
     ) -> tuple[Floats, Guesses]:
-        """(row, try): the sign that the readings are taken with, and where each try starts."""
+        """The sign that each try takes the readings with, and where it starts (row, try)."""
         if catalogue not in self._tables:
             self._tables[catalogue] = catalogue.signals @ self._whitener
-        either = not (self._locator.observer.knows_sign or self._readout.magnitudes)
-        signs = [1.0, -1.0] if either else [1.0]
-        parts = [
-            catalogue.best(self._tables[catalogue], sign * white, present, tries) for sign in signs
-        ]
-        starts = Guesses(
-            *(np.concatenate([vars(it)[key] for it in parts], 1) for key in vars(parts[0]))
+        signs = (
+            [1.0] if self._locator.observer.knows_sign or self._readout.magnitudes else [1.0, -1.0]
         )
+        table = self._tables[catalogue]
+        starts = joined([catalogue.best(table, it * white, present, tries) for it in signs], axis=1)
         if (hinted := (abs(hints) < 1e9).all(axis=1)).any():
             near = catalogue.near(hints[hinted, :3], hints[hinted, 3:])
-            starts.parameters[hinted, tries - 1], starts.base[hinted, tries - 1] = (
-                near.parameters,
-                near.base,
-            )
-        return np.tile(np.repeat(signs, tries), (len(white), 1)), starts
+            starts.parameters[hinted, tries - 1] = near.parameters
+            starts.base[hinted, tries - 1] = near.base
+        return np.repeat(signs, tries), starts
 
-    def _descend(
-        self, catalogue: Catalogue, white: Floats, present: Floats, signs: Floats, starts: Guesses
+    def _descended(
+        self, catalogue: Catalogue, white: Floats, present: Bools, starts: Guesses
     ) -> tuple[Guesses, Floats]:
         """Each try's minimum and its cost, with weights that need no pose."""
-        weights = present / np.sqrt(1 + _ROUGH**2 * self._readout.level(white))
+        rows, tries, size = starts.parameters.shape
+        weights = present / np.sqrt(1 + _ROUGH**2 * self._readout.level(white[:, 0]))
         ends, costs = downhill(
             lambda parameters, base: catalogue.signal(parameters, base) @ self._whitener,
-            (white[:, None] * signs[..., None]).reshape(signs.size, -1),
-            np.repeat(weights, signs.shape[1], axis=0),
-            starts.parameters.reshape(signs.size, -1),
+            white.reshape(rows * tries, -1),
+            np.repeat(weights, tries, axis=0),
+            starts.parameters.reshape(-1, size),
             catalogue.unknowns.deviation,
             (starts.base.reshape(-1, 4),),
-            iterations=20,
         )
-        return Guesses(ends.reshape(starts.parameters.shape), starts.base), costs.reshape(
-            signs.shape
-        )
+        return Guesses(ends.reshape(rows, tries, size), starts.base), costs.reshape(rows, tries)
 
-    def _polish(
-        self, catalogue: Catalogue, values: Floats, starts: Guesses
-    ) -> tuple[Guesses, dict[str, Any]]:
+    def _best(
+        self, catalogue: Catalogue, values: Floats, ends: Guesses, costs: Floats
+    ) -> tuple[WhiteFit, Floats, Bools]:
+        """Polish each row's best try, and its best elsewhere if that comes close.
+
+        Gives the better of the two, its base, and whether the other is about as likely.
+        """
+        position, rows, first = catalogue.unknowns.position, np.arange(len(costs)), costs.argmin(1)
+        places = position(ends.parameters)
+        reach = _APART * self._locator.layout.distance(places[rows, first])
+        elsewhere = np.linalg.norm(places - places[rows, first, None], axis=2) > reach[:, None]
+        others = np.where(elsewhere, costs, np.inf)
+        contested = np.flatnonzero(others.min(axis=1) < 3 * costs.min(axis=1) + 30)
+        tried = np.r_[rows, contested], np.r_[first, others.argmin(axis=1)[contested]]
+        fit = self._polished(catalogue, values[tried], ends[tried])
+        second = len(rows) + np.arange(len(contested))
+        lead = fit.surprise[second] - fit.surprise[contested]
+        gap = position(fit.parameters[second]) - position(fit.parameters[contested])
+        ambiguous = np.zeros(len(rows), bool)
+        ambiguous[contested] = (np.linalg.norm(gap, axis=1) > reach[contested]) & (
+            abs(lead) < _AS_LIKELY
+        )
+        rows[contested[lead < 0]] = second[lead < 0]
+        return fit[rows], ends[tried].base[rows], ambiguous
+
+    def _polished(self, catalogue: Catalogue, values: Floats, starts: Guesses) -> WhiteFit:
         """The fit under the errors that a unit has at that pose."""
-        unknowns, step, fits = catalogue.unknowns, self._readout.cases_at_once, []
-        for rows in np.split(np.arange(len(values)), range(step, len(values), step)):
-            start = starts[rows]
-            source = unknowns.prior.active(unknowns.source(start.parameters, start.base))
+        unknowns = catalogue.unknowns
+
+        def fit(rows: Ints) -> WhiteFit:
+            start, base = starts.parameters[rows], starts.base[rows]
+            source = unknowns.prior.active(unknowns.source(start, base))
             errors = np.nan_to_num(self._readout.errors(source, len(rows)), copy=False)
-            errors *= unknowns.strength(start.parameters)[..., None] ** 2
+            errors *= unknowns.strength(start)[..., None] ** 2
             errors += self._noise
-            fits.append(
-                fit_whitened(
-                    catalogue.signal,
-                    values[rows],
-                    errors,
-                    start.parameters,
-                    unknowns.deviation,
-                    (start.base,),
-                )
+            return fit_whitened(
+                catalogue.signal,
+                values[rows],
+                errors,
+                start,
+                unknowns.deviation,
+                (base,),
+                self._locator.rivals,
             )
-        fit = {key: np.concatenate([vars(it)[key] for it in fits]) for key in vars(fits[0])}
-        return Guesses(fit["parameters"], starts.base), fit
+
+        return joined(list(map(fit, in_blocks(len(values), self._readout.cases_at_once))))

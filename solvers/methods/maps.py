@@ -41,7 +41,7 @@ def posed_map(
 ) -> Floats:
     """The target's map at each pose, with `keys` such as its current. NaN where there is none."""
     assert isinstance(bench.task, Locate)
-    known = np.isfinite(position + axis).all(axis=-1)
+    known = np.asarray(np.isfinite(position + axis).all(axis=-1))
     maps = np.full((len(known), *map(len, map_axes(bench)[::-1])), np.nan)
     if known.any():
         source = bench.typical.sources[bench.task.target].source

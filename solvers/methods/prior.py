@@ -79,7 +79,6 @@ class Prior:
             ambient=bench.ambient.drawn(streams, "ambient"),
             sources={self.name: placed.replace(source=source)},
         )
-        self._ambient = UniformField(field=np.reshape(bench.typical.ambient.steady_field(), 3))
 
     def taken(self, draws: Ints) -> Source:
         return of_runs(self.source, draws)
@@ -92,12 +91,24 @@ class Prior:
         return replace(self.draw, streams=streams, rig=rig, sources={self.name: placed})
 
     def active(self, source: Source) -> Source:
-        """`source` with a field: iron is magnetised by the typical ambient field."""
+        """`source` with a field: iron is magnetised by the ambient field and by fixed sources."""
         if not source.induced:
             return source
         from twin.iron import magnetise
 
-        return magnetise([source, self._ambient])[0]
+        return magnetise([source, *self._surroundings])[0]
+
+    @cached_property
+    def _surroundings(self) -> list[Source]:
+        typical = self.bench.typical
+        fixed = [
+            typical.sources[name].source
+            for name, it in self.bench.sources.items()
+            if not (it.source.induced or it.is_driven or it.mount == "rig")
+            and isinstance(it.source.position, np.ndarray)
+            and typical.sources[name].is_present.all()
+        ]
+        return [UniformField(field=np.reshape(typical.ambient.steady_field(), 3)), *fixed]
 
     @cached_property
     def sensor_points(self) -> Floats:

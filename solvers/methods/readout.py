@@ -8,7 +8,7 @@ import xarray as xr
 from solvers.detection.heads import Heads
 from solvers.detection.observer import Observer
 from solvers.methods.prior import independent
-from twin.arrays import Floats
+from twin.arrays import Bools, Floats
 from twin.bench.draw import Draw
 from twin.sources.base import Source
 
@@ -93,7 +93,7 @@ class Readout:
         return max(1, min(points, 2_000_000 // self.size**2))
 
 
-def unclipped(observer: Observer, recording: xr.Dataset) -> tuple[xr.Dataset, Floats]:
+def unclipped(observer: Observer, recording: xr.Dataset) -> tuple[xr.Dataset, Bools]:
     """The recording with NaN for readings at a sensor's range, and which runs had any."""
     field = recording["B"].values
     if field.shape[2] != observer.channels or np.isinf(observer.range).all():
@@ -104,4 +104,4 @@ def unclipped(observer: Observer, recording: xr.Dataset) -> tuple[xr.Dataset, Fl
         return recording, np.zeros(len(field), bool)
     clipped = abs(field) >= observer.range
     cleaned = recording.assign(B=(recording["B"].dims, np.where(clipped, np.nan, field)))
-    return cleaned, clipped.any(axis=(1, 2))
+    return cleaned, np.asarray(clipped.any(axis=(1, 2)))

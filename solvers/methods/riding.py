@@ -55,7 +55,9 @@ def each_sample(
             }
         answers = {}
         for key, found in single(_as_runs(recording), start).items():
-            answers[key] = np.full((*recorded.shape, *found.shape[1:]), key != "ok" and np.nan)
+            answers[key] = np.full(
+                (*recorded.shape, *found.shape[1:]), np.nan if found.dtype.kind == "f" else False
+            )
             answers[key][recorded] = found
         answers.pop("map", None)
         return answers

@@ -3,6 +3,7 @@
 import heapq
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from solvers.detection.clutter import Clutter
 from solvers.detection.observer import Observer
@@ -30,10 +31,8 @@ def clutter_of(observer: Observer) -> Clutter | None:
     there = prior.draw.sources[prior.name].is_present
     if not there.any():
         return None
-    from scipy.spatial import KDTree
-
     places = prior.source.position
-    distances = KDTree(observer.heads.layout.sensors).query(places)[0]
+    distances = np.asarray(KDTree(observer.heads.layout.sensors).query(places)[0])
     regions = _regions(np.flatnonzero(there), places, distances)
     examples = [signals(prior, region[:_EXAMPLES]) for region in regions]
     counts = np.array([*map(len, regions), max(np.count_nonzero(~there), 1)])
@@ -41,7 +40,7 @@ def clutter_of(observer: Observer) -> Clutter | None:
 
 
 def _wandering(bench: Bench) -> list[str]:
-    indices = dict.fromkeys(LEVELS, np.arange(8)) | {"unit": np.zeros(8, np.int64)}
+    indices = {level: np.arange(8, dtype=np.int64) * (level != "unit") for level in LEVELS}
     unit = Draw.of(bench, Streams("method one unit", indices))
     return [
         name

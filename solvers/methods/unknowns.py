@@ -1,13 +1,13 @@
 """What a fit may change of the target: whatever varies between the prior's draws."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from solvers.methods.prior import STRENGTH_TOLERANCE, Prior
-from twin.arrays import Bools, Floats, Ints
+from solvers.methods.rows import Rows
+from twin.arrays import Bools, Floats
 from twin.sources.base import Source
 
 _CONSTANT = 1e-9  # Of a quantity's size.
@@ -15,14 +15,11 @@ _ANY_TURN = 3.0  # rad. This prior only holds the roll of a round source, which 
 
 
 @dataclass(frozen=True)
-class Guesses:
+class Guesses(Rows):
     """`parameters` (..., parameter), whose turns start from the quaternions `base` (..., 4)."""
 
     parameters: Floats
     base: Floats
-
-    def __getitem__(self, rows: Ints | Bools | tuple[Ints, Ints]) -> Self:
-        return type(self)(self.parameters[rows], self.base[rows])
 
 
 class Unknowns:
@@ -76,11 +73,19 @@ class Unknowns:
         return np.exp(parameters[:, -1:])
 
     def position(self, parameters: Floats) -> Floats:
-        return self._mean[:3] + parameters[..., : len(self._components)] @ self._components[:, :3]
+        steps = parameters[..., : len(self._components)]
+        return np.asarray(self._mean[:3] + steps @ self._components[:, :3])
 
-    def position_covariance(self, covariance: Floats) -> Floats:
-        free, slopes = len(self._components), self._components[:, :3]
-        return np.asarray(slopes.T @ covariance[:, :free, :free] @ slopes)
+    def fitted(self, key: str, parameters: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """The values (row, n) of a key that varies, and their covariance."""
+        sizes = [np.prod(shape, dtype=int) for shape in self._shapes.values()]
+        own = np.repeat([it == key for it in self._shapes], sizes)
+        free, slopes = len(self._components), self._components[:, own]
+        values = self._mean[own] + parameters[:, :free] @ slopes
+        spread = slopes.T @ covariance[:, :free, :free] @ slopes
+        if key not in self._logs:
+            return values, spread
+        return (values := np.exp(values)), spread * values[:, None] * values[..., None]
 
     def moved(self, guesses: Guesses, position: Floats) -> Guesses:
         """As near to `position` as the bench allows, with all else changed least."""

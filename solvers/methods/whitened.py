@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import chdtri
 
 from solvers.detection.matrices import inverse_roots
-from solvers.fits.descent import Model, Objective, descend, evaluated, inverse_normal
+from solvers.fits.descent import Model, Objective, descend, evaluated, inverse_normal, solve_damped
+from solvers.methods.rows import Rows
 from twin.arrays import Bools, Floats, Ints
 
 _STEP = 1e-6  # Of a parameter, which is of the order of 1.
 _CHANCE = 1e-4
-_SLACK = 1.5  # The covariance is itself an estimate, and errors that multiply have long tails.
+_SLACK = 1.2  # The covariance is itself an estimate, and errors that multiply have long tails.
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _Whitened(Objective):
 
 
 @dataclass(frozen=True)
-class WhiteFit:
+class WhiteFit(Rows):
     parameters: Floats
     covariance: Floats
     cost: Floats
@@ -53,12 +54,11 @@ def downhill(
     weights: Floats,
     start: Floats,
     deviation: Floats,
-    args: tuple[Floats, ...],
-    iterations: int,
+    args: tuple[Floats, ...] = (),
 ) -> tuple[Floats, Floats]:
     """The minimum below each start and its cost, with independent errors of 1 / `weights`."""
     objective = _objective(model, values, weights, deviation, args, None)
-    return descend(objective, start, iterations, least_gain=1e-2)[:2]
+    return descend(objective, start, 20, least_gain=1e-2)[:2]
 
 
 def fit_whitened(
@@ -68,31 +68,55 @@ def fit_whitened(
     start: Floats,
     deviation: Floats,
     args: tuple[Floats, ...] = (),
+    rivals: Floats | None = None,
 ) -> WhiteFit:
-    """Fit each row of `values`, leaving out NaN. It overwrites `covariance` (row, n, n)."""
+    """Fit each row of `values`, leaving out NaN. It overwrites `covariance` (row, n, n).
+
+    Each of the `rivals` (rival, term, n) spans signals that the residual must not hold.
+    """
     present = np.isfinite(values)
     if not present.all():
         covariance *= present[:, None] & present[..., None]
         np.einsum("rii->ri", covariance)[~present] = 1
     whitener = inverse_roots(covariance)
+    volume = -2 * np.log(np.einsum("rii->ri", whitener)).sum(axis=1)
     white = (whitener @ np.where(present, values, 0)[..., None])[..., 0]
     objective = _objective(model, white, 1.0 * present, deviation, args, whitener)
     parameters, cost, _ = descend(objective, start, 40, least_gain=1e-3)
-    slopes = objective.jacobian(parameters, objective.predict(parameters))
+    predicted = objective.predict(parameters)
+    slopes = objective.jacobian(parameters, predicted)
+    inverse = inverse_normal(objective.normal(slopes, objective.weights))[0]
     count = present.sum(axis=1)
     excess = np.maximum(cost / np.maximum(count, 1), 1)[:, None, None]
+    explained = is_explained(cost, count)
+    if rivals is not None:
+        whitener *= present[..., None]
+        gains = _gains(rivals, whitener, slopes, inverse, objective.errors(predicted))
+        explained &= gains.max(axis=1) < chdtri(rivals.shape[1], _CHANCE / len(rivals))
     return WhiteFit(
         parameters=parameters,
-        covariance=inverse_normal(objective.normal(slopes, objective.weights))[0] * excess,
+        covariance=inverse * excess,
         cost=cost,
-        surprise=cost - 2 * np.log(np.einsum("rii->ri", whitener)).sum(axis=1),
-        explained=cost < explained_cost(count),
+        surprise=cost + volume,
+        explained=explained,
     )
 
 
-def explained_cost(count: Ints | int) -> Floats:
-    """The largest χ² of `count` values that the stated errors account for."""
-    return np.asarray(_SLACK * chdtri(count, _CHANCE))
+def is_explained(cost: Floats, count: Ints) -> Bools:
+    """Whether the stated errors account for the χ² of `count` values."""
+    return np.asarray(cost < _SLACK * chdtri(count, _CHANCE))
+
+
+def _gains(
+    rivals: Floats, whitener: Floats, slopes: Floats, inverse: Floats, residual: Floats
+) -> Floats:
+    """(row, rival): how far χ² would fall with each rival's terms added, in the linearised fit."""
+    shape = (len(whitener), *rivals.shape[:2], -1)
+    flat = rivals.reshape(-1, rivals.shape[2]) @ whitener.mT
+    white, shared = flat.reshape(shape), flat @ slopes.mT
+    normal = white @ white.mT - (shared @ inverse).reshape(shape) @ shared.reshape(shape).mT
+    pull = (flat @ residual[..., None]).reshape(shape[:3])
+    return np.asarray(np.vecdot(pull, solve_damped(normal, pull, 1e-9)))
 
 
 def _objective(

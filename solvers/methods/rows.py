@@ -1,0 +1,27 @@
+"""Dataclasses whose arrays share their first axis, and working through rows a block at a time."""
+
+from collections.abc import Sequence
+from typing import Self, TypeVar
+
+import numpy as np
+
+from twin.arrays import Ints
+
+
+class Rows:
+    def __getitem__(self, rows: Ints | tuple[Ints, Ints]) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+
+R = TypeVar("R", bound=Rows)
+
+
+def joined(parts: Sequence[R], axis: int = 0) -> R:
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return type(parts[0])(*(np.concatenate(column, axis) for column in columns))
+
+
+def in_blocks(rows: int | Ints, size: int) -> list[Ints]:
+    """The `rows`, or that many from 0, in blocks of `size` or of at least 1."""
+    numbers = np.arange(rows) if isinstance(rows, int) else rows
+    return np.split(numbers, range(max(size, 1), len(numbers), max(size, 1)))
