@@ -8,10 +8,13 @@ import xarray as xr
 
 from magtwin.validation.loading import MethodLike
 from magtwin.validation.validate import Validation, validate
+from solvers.from_files.rows import during
 from solvers.identification import gaps
 from solvers.identification.evidence import Log, only_magnetometer, read
 from solvers.identification.from_motion import axial_magnet
 from solvers.identification.gaps import Measure
+from solvers.scores import SCORES
+from solvers.scores.statistics import Share
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
 from twin.errors import InputError
@@ -44,20 +47,25 @@ class Mismatch:
         return cls(measure.name, measure.points[i], measure.unit, *values, significant)
 
     def __str__(self) -> str:
-        return (
-            f"{self.measure.replace('_', ' ')}, {self.point}: {shown(self.recorded, self.unit)} "
-            f"recorded, {shown(self.twin, self.unit)} on the twin"
-            + ("" if self.significant else " (within its own scatter)")
-        )
+        recorded, twin = (shown(it, self.unit, self.point) for it in (self.recorded, self.twin))
+        doubt = "" if self.significant else " (within its own scatter)"
+        name = self.measure.replace("_", " ")
+        return f"{name}, {point_title(self.point)}: {recorded} recorded, {twin} on the twin{doubt}"
 
 
-def shown(value: float, unit: str) -> str:
-    """A field with the prefix that suits it, or any other number."""
+def point_title(point: str) -> str:
+    return SCORES[point].title if point in SCORES else point
+
+
+def shown(value: float, unit: str, point: str) -> str:
+    """A score in its own unit, a share in percent, or a field with the prefix that suits it."""
+    if not unit:
+        return SCORES[point].text(value) if point in SCORES else f"{value:.2%}"
     prefix, size = "", 1.0
     if unit.startswith("T") and value > 0:
         step = int(np.clip(-np.floor(np.log10(value) / 3), 0, 4))
         prefix, size = ["", "m", "µ", "n", "p"][step], 1e-3**step
-    return f"{value / size:.3g} {prefix}{unit}".strip()
+    return f"{value / size:.3g} {prefix}{unit}"
 
 
 @dataclass(frozen=True)
@@ -71,9 +79,10 @@ class Comparison:
 
     @property
     def mismatches(self) -> list[Mismatch]:
-        """Each measure where it is worst, the largest mismatch first."""
+        """Each measure where it is worst, the largest first; but a cause before the score."""
         ranked = sorted(self.measures.values(), key=lambda it: it.badness(it.worst), reverse=True)
-        return [Mismatch.of(measure) for measure in ranked]
+        found = map(Mismatch.of, ranked)
+        return sorted(found, key=lambda it: (not it.significant, it.measure == "score"))
 
     @property
     def largest(self) -> Mismatch:
@@ -94,16 +103,18 @@ def compare(
     """Do on the twin what the recording shows, several times over, and measure both alike.
 
     A magnet is put through the recording's known poses; a log of something else is compared where
-    it was at rest, between `start` and `stop` seconds; runs of the bench are compared as they are.
+    it was at rest; runs of the bench are compared as they are. `start` and `stop`, in seconds,
+    choose a part of the poses or of the log.
     """
     bench = load_bench(bench)
     source = "the recording" if isinstance(recording, xr.Dataset) else str(recording)
     is_ours = isinstance(recording, xr.Dataset) or is_recording(recording)
-    if not is_ours or start is not None or stop is not None:
+    is_part = start is not None or stop is not None
+    if is_part or not is_ours:
         readings = read(recording, table)[0]
-        if start is not None or stop is not None or _is_plain_log(readings):
+        if _is_at_rest(readings, is_part):
             return _at_rest(bench, readings, start, stop, seed)
-        recording = to_recording(readings, bench)
+        recording = to_recording(readings.rows(during(readings, start, stop)), bench)
     runs = load_recording(recording, bench, calibration=True)
     comparison, twin_bench = _as_runs(bench, runs, source, seed)
     if bench.task is None:
@@ -122,10 +133,10 @@ def compare(
     return Comparison(bench, source, measures, notes, on_recording, on_twin)
 
 
-def _is_plain_log(readings: Readings) -> bool:
-    """Whether a table says nothing of runs, travel or poses."""
+def _is_at_rest(readings: Readings, is_part: bool) -> bool:
+    """Whether to look for a rest: with no known poses, in a plain log or in any chosen part."""
     structure = readings.table.find(["run", "stage", "travel", "position", "distance", "laser"])
-    return structure is None and readings.reference_position is None
+    return readings.reference_position is None and (is_part or structure is None)
 
 
 def _at_rest(
@@ -191,5 +202,6 @@ def _score_measure(on_recording: Validation, on_twin: Validation) -> Measure:
         np.array([it.intervals[name] for name in names]).T for it in (on_recording, on_twin)
     )
     spread = np.hypot(np.nan_to_num(own[::-1] - recorded), np.nan_to_num(twins - twin))
-    bounds = np.maximum(twin + np.array([[-1], [1]]) * spread, 0)
+    most = [1 if isinstance(SCORES[name].statistic, Share) else np.inf for name in names]
+    bounds = np.clip(twin + np.array([[-1], [1]]) * spread, 0, most)
     return Measure("score", "", names, recorded, twin, bounds)

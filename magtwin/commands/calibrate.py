@@ -65,7 +65,7 @@ def array(
     *readings: Path,
     sensors: Path,
     out: Path,
-    moment: Annotated[float | None, Parameter(name="--moment-Am2")] = None,
+    moment: Annotated[float | None, Parameter(name=["--moment-am2", "--moment-Am2"])] = None,
     overwrite: Overwrite = False,
     table: TableFlags = DEFAULTS,
     as_json: Json = False,

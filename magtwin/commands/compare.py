@@ -38,9 +38,9 @@ def compare(
     out
         Write an HTML report, with residuals, spectra and Allan deviation.
     start_s
-        Compare the stretch at rest that follows this many seconds after the first row.
+        Use only what follows this many seconds after the first row.
     stop_s
-        Compare the stretch at rest that comes before this many seconds after the first row.
+        Use only what comes before this many seconds after the first row.
     seed
         The twin's seed.
     """

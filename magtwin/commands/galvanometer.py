@@ -59,4 +59,5 @@ def galvanometer(
         "ok": fit.ok,
     }
     emit(result, "\n".join(lines), as_json)
-    return verdict(file, "" if fit.ok else "the deflections do not follow the tangent law closely")
+    fault = "the deflections do not follow the tangent law, or span too little to fix the field"
+    return verdict(file, "" if fit.ok else fault)

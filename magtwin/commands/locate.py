@@ -1,8 +1,10 @@
 """`magtwin locate`."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from cyclopts import Parameter
 
 import solvers
 from magtwin.commands.table_options import DEFAULTS, TableFlags
@@ -11,6 +13,7 @@ from solvers.from_files.locate import Track
 from twin.tables import check_output, write_table
 
 _SHOWN_ROWS = 100
+_WORTH_CORRECTING = 0.004
 
 
 def locate(
@@ -20,6 +23,7 @@ def locate(
     sensors: Path | None = None,
     calibration: Path | None = None,
     background: str = "auto",
+    self_calibrate: Annotated[bool, Parameter(negative="")] = False,
     tolerance_percent: float = 5,
     out: Path | None = None,
     overwrite: Overwrite = False,
@@ -37,9 +41,11 @@ def locate(
     calibration
         A file from `magtwin calibrate array`. Its positions replace those of --sensors.
     background
-        auto: fit one uniform field, and keep it if the sensors' errors do not explain it.
-        none, uniform or per-row: fit none, one, or one in each row.
+        none, uniform (one field for all rows), per-sensor (each one's offsets too) or per-row.
+        auto keeps of uniform and per-sensor what the sensors' gain and axis errors do not explain.
         Or a table of readings with the magnet away, to subtract.
+    self_calibrate
+        Correct the sensors' gain and axis errors, as the recording itself shows them.
     tolerance_percent
         The share of the signal that the sensors' errors may leave unexplained.
     out
@@ -53,6 +59,7 @@ def locate(
             sensors,
             calibration=calibration,
             background=background,
+            self_calibrate=self_calibrate,
             tolerance=tolerance_percent / 100,
             table=table,
             progress=advance,
@@ -67,11 +74,14 @@ def locate(
         "background": track.background_kind,
         "background_T": track.background[slice(None) if track.background_kind == "per-row" else 0],
         "background_note": track.background_note,
+        "offsets_T": track.offsets,
+        "sensor_error": track.sensor_error,
         "reference_error_rms_m": track.reference_error,
     }
     if as_json:
         note(track.background_note)
-    emit(result, "\n".join([*([] if out else _rows(track)), *_summary(track, out)]), as_json)
+    summary = _summary(track, self_calibrate)
+    emit(result, "\n".join([*summary, f"Wrote {out}."] if out else _rows(track) + summary), as_json)
     return 0 if track.ok.any() else 1
 
 
@@ -91,8 +101,13 @@ def _rows(track: Track) -> list[str]:
     return lines
 
 
-def _summary(track: Track, out: Path | None) -> list[str]:
+def _summary(track: Track, is_corrected: bool) -> list[str]:
     lines = [f"{track.ok.sum():,} of {len(track.lines):,} rows are ok.", track.background_note]
     if track.reference_error is not None:
         lines.append(f"They lie {track.reference_error * 1e3:.3g} mm RMS from the known positions.")
-    return [*lines, f"Wrote {out}."] if out else lines
+    errors = f"gain and axis errors of {track.sensor_error:.1%} RMS"
+    if is_corrected and track.sensor_error >= 0:
+        lines.append(f"Corrected the sensors' {errors}.")
+    elif track.ok.mean() > 0.5 and track.sensor_error > _WORTH_CORRECTING:
+        lines.append(f"The sensors show {errors}, which --self-calibrate corrects.")
+    return lines

@@ -1,10 +1,14 @@
 """The report of `compare`."""
 
+from pathlib import Path
+
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
-from magtwin.comparison import Comparison, shown
+from magtwin.comparison import Comparison, point_title, shown
 from magtwin.reports.page import Page
+from magtwin.scales import unit_for
 from solvers.identification.gaps import Measure
 
 _FIGURES = {
@@ -17,7 +21,7 @@ _MOST_LABELS = 64
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    page = Page(f"{comparison.bench.name} against {comparison.source}")
+    page = Page(f"{comparison.bench.name} against {Path(comparison.source).name}")
     page.text(f"Largest mismatch: {comparison.largest}.")
     for note in comparison.notes:
         page.text(note)
@@ -27,7 +31,7 @@ def comparison_page(comparison: Comparison) -> Page:
     for name, measure in comparison.measures.items():
         if name in _FIGURES:
             caption, label = _FIGURES[name]
-            page.heading(name.replace("_", " ").capitalize())
+            page.heading(_title(measure))
             with page.figure(f"{caption}. The band is the range of the twin's repeats.") as figure:
                 _draw(figure.add_subplot(xlabel=label), measure)
             if measure.axis is not None:
@@ -42,23 +46,36 @@ def _summary(measure: Measure) -> list[list[object]]:
 
 
 def _row(measure: Measure, i: int) -> list[object]:
+    point = measure.points[i]
     values = (measure.recorded[i], measure.twin[i], *measure.bounds[:, i])
-    recorded, twin, low, high = (shown(value, measure.unit) for value in values)
-    name = measure.name.replace("_", " ")
-    return [name, measure.points[i], recorded, twin, f"{low} to {high}", f"{measure.ratio[i]:.2f}"]
+    recorded, twin, low, high = (shown(value, measure.unit, point) for value in values)
+    numbers = [recorded, twin, f"{low} to {high}", f"{measure.ratio[i]:.2f}"]
+    return [_title(measure), point_title(point), *numbers]
 
 
 def _draw(axes: Axes, measure: Measure) -> None:
     x = np.arange(len(measure.points)) if measure.axis is None else measure.axis
-    axes.fill_between(x, *measure.bounds * 1e9, color="C0", alpha=0.2, linewidth=0)
-    axes.plot(x, measure.twin * 1e9, color="C0", label="Twin")
+    unit, size = unit_for(measure.recorded, "T")
+    axes.fill_between(x, *measure.bounds / size, color="C0", alpha=0.2, linewidth=0)
+    axes.plot(x, measure.twin / size, color="C0", label="Twin")
     style = "o" if measure.axis is None else "o-"
-    axes.plot(x, measure.recorded * 1e9, style, color="C1", markersize=4, label="Recording")
-    axes.set_ylabel(f"n{measure.unit}")
+    axes.plot(x, measure.recorded / size, style, color="C1", markersize=4, label="Recording")
+    axes.set_ylabel(f"{_title(measure)} ({measure.unit.replace('T', unit)})")
     axes.legend()
     if measure.axis is None:
         step = len(x) // _MOST_LABELS + 1
         axes.set_xticks(x[::step], measure.points[::step], rotation=90 * (len(x) > 9))
         axes.set_ylim(bottom=0)
-    else:
-        axes.set(xscale="log", yscale="log" if measure.recorded.any() else "linear")
+        return
+    axes.set(xscale="log", yscale="log" if measure.recorded.any() else "linear")
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":
+            low, high = axis.get_view_interval()
+            steps = range(1, 10) if high < 5 * low else (1, 2, 5) if high < 1e3 * low else (1,)
+            axis.set_major_locator(LogLocator(subs=steps))
+            # The default labels are TeX, which reports do not parse.
+            axis.set(major_formatter="{x:g}", minor_formatter="")
+
+
+def _title(measure: Measure) -> str:
+    return measure.name.replace("_", " ").capitalize()

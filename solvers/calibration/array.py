@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.fits.core import ModelFit, fit_model
+from solvers.fits.descent import inverse_normal
 from solvers.fits.layout import Layout
 from solvers.fits.models import dipole_readings
 from twin.arrays import Floats
@@ -20,6 +21,8 @@ FORMAT, VERSION = "magtwin array calibration", 1
 _KEYS = {"positions": "position_m", "matrices": "matrix", "offsets": "offset_T"}
 _FEWEST_POSES = 10
 _WORST_MISFIT = 0.05
+_FEWEST_ALIKE = 4  # Sensors, for their errors to show a spread.
+_KINDS = np.repeat([0, 1, 2], [3, 9, 3])  # Of a sensor's parameters: position, response, offset.
 
 
 @dataclass(frozen=True)
@@ -155,16 +158,32 @@ def _fit_sensors(
     strength = (nominal**2).sum(axis=2, keepdims=True)
     noise = np.sqrt(1 + strength / np.median(strength, axis=1, keepdims=True)).repeat(3, axis=2)
     scaled = (values / noise).reshape(len(sensors), -1)
-    fit = fit_model(
-        partial(_sensor_readings, centres=centres, axes=axes),
-        scaled,
-        starts,
-        linear=range(3, 15),
-        args=(noise,),
-        scale=[reach] * 3 + [unit] * 9 + [size] * 3,
-        robust=True,
-    )
+    scale = np.array([reach, unit, size])[_KINDS]
+    model = partial(_sensor_readings, centres=centres, axes=axes)
+    fitted = partial(fit_model, model, scaled, args=(noise,), scale=scale, robust=True)
+    fit = fitted(starts, linear=range(3, 15))
+    if len(sensors) >= _FEWEST_ALIKE and fit.determined.all():
+        mean, spread = _likeness((fit.parameters - starts) / scale, fit.covariance, scale)
+        # Twice the spread, as few sensors show it only roughly.
+        fit = fitted(fit.parameters, prior=(starts + mean * scale, 2 * spread * scale))
     return replace(fit, residual=fit.residual * noise.reshape(len(sensors), -1))
+
+
+def _likeness(errors: Floats, covariance: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """The mean and the spread of the sensors' true errors, in units of `scale`, by EM.
+
+    One array's sensors are alike. As a prior, that keeps each one's fit from straying where the
+    poses leave it open, and changes nothing where they do not.
+    """
+    information = inverse_normal(covariance / np.outer(scale, scale))[0]
+    mean, variance = errors.mean(axis=0) * (_KINDS > 0), np.mean(errors**2, axis=0) + 1e-18
+    for _ in range(50):
+        doubt = inverse_normal(information + np.diag(1 / variance))[0]
+        likeliest = errors + np.vecdot(doubt, ((mean - errors) / variance)[:, None])
+        mean = likeliest.mean(axis=0) * (_KINDS > 0)
+        squares = ((likeliest - mean) ** 2 + np.diagonal(doubt, 0, 1, 2)).mean(axis=0)
+        variance = (np.bincount(_KINDS, squares) / np.bincount(_KINDS))[_KINDS] + 1e-18
+    return mean, np.sqrt(variance)
 
 
 def _sensor_readings(parameters: Floats, noise: Floats, centres: Floats, axes: Floats) -> Floats:

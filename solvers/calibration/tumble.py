@@ -17,8 +17,11 @@ _FEWEST_READINGS = 24
 _FOLDS = 8
 _WORST_SCATTER = 0.08
 _WORST_OFFSET_ERROR = 0.05  # As a fraction of the radius.
+_WORST_DOUBT = 0.15  # The same, with the soft iron that was not fitted.
+_USUAL_SOFT_IRON = 0.05
 _WORST_GAIN_RATIO = 5
 _WELL_COVERED = 6  # An even cover of the whole sphere dilutes by 3.
+_TOO_FEW = "the readings cover too few directions; turn about every axis"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class TumbleFit:
     scatter: float
     """Their standard deviation over that mean."""
     offset_error: float
-    """The offset's standard error, from leaving out one stretch of the log at a time."""
+    """The offset's standard error, which allows for any soft iron that the model lacks."""
     model: str
     """The richest of `MODELS` that the readings support."""
     used: Bools
@@ -83,7 +86,24 @@ def _without_outliers(raw: Floats, used: Bools) -> TumbleFit:
     fit = _fit(raw, used, robust=True)
     errors = np.abs(np.linalg.norm(fit.correct(raw), axis=1) / fit.radius - 1)
     wild = used & (errors > max(10 * np.median(errors[used]), 0.05))
-    return _fit(raw, used & ~wild if wild.sum() < 0.05 * used.sum() else used)
+    fit = _fit(raw, used & ~wild if wild.sum() < 0.05 * used.sum() else used)
+    return _with_unseen_iron(fit, raw) if fit.ok and fit.model != "ellipsoid" else fit
+
+
+def _with_unseen_iron(fit: TumbleFit, raw: Floats) -> TumbleFit:
+    """Allow for soft iron that the model lacks: part of an ellipsoid passes for a sphere."""
+    points = (raw[fit.used] - fit.offset)[:: -(-fit.used.sum() // 2000)] / fit.radius
+    full = fit_model(
+        lambda p: _radial_errors(p, points),
+        np.zeros(len(points)),
+        np.eye(9)[3],
+        prior=(0, [np.inf] * 4 + [_USUAL_SOFT_IRON] * 5),
+        scale=1.0,
+        iterations=20,
+    )
+    doubt = float(np.linalg.norm([full.parameters[:3], full.error[:3]]))
+    error = max(fit.offset_error, doubt * fit.radius)
+    return replace(fit, offset_error=error, reason="" if doubt < _WORST_DOUBT else _TOO_FEW)
 
 
 def _steady_stretch(raw: Floats, used: Bools) -> TumbleFit | None:
@@ -150,7 +170,7 @@ def _fit(raw: Floats, used: Bools, robust: bool = False) -> TumbleFit:
     if scatter > _WORST_SCATTER:
         return replace(fit, reason="the readings lie on no ellipsoid; was the field steady?")
     if not chosen.supported:
-        return replace(fit, reason="the readings cover too few directions; turn about every axis")
+        return replace(fit, reason=_TOO_FEW)
     return fit
 
 

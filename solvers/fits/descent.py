@@ -156,7 +156,8 @@ def inverse_normal(normal: Floats) -> tuple[Floats, Bools]:
     inverse = directions / np.maximum(strengths, 1e-15)[..., None, :] @ directions.mT
     unseen = np.diagonal(normal, axis1=-2, axis2=-1) == 0
     inverse[unseen[..., None] & np.eye(unit.shape[-1], dtype=bool)] = np.inf
-    return inverse / sizes[..., None] / sizes[..., None, :], strengths[..., 0] > 1e-12
+    exists = np.asarray((strengths > 1e-12).all(axis=-1))
+    return inverse / sizes[..., None] / sizes[..., None, :], exists
 
 
 def _balanced(normal: Floats) -> tuple[Floats, Floats]:

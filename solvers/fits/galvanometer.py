@@ -88,7 +88,7 @@ def fit_galvanometer(
     sound = (fit.noise < _WORST_SCATTER) & (fit.error[..., 0] < _WORST_ERROR)
     return GalvanometerFit(
         field=field,
-        interval=np.exp(fit.interval()[..., 0, :]),
+        interval=np.exp(fit.interval()[..., 0, :].clip(max=100)),
         error=field * fit.error[..., 0],
         misalignment=fit.parameters[..., 1][()],
         zero=fit.parameters[..., 2][()],

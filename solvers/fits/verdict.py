@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from solvers.fits.dipole_search import Problem, Rows, Solution, best_of, orthonormal
+from solvers.fits.extent import fit_extent
 from solvers.fits.weighting import reweighted, within_noise
 from twin.arrays import Bools, Floats, Ints
 
@@ -44,7 +45,7 @@ REASONS = np.array(
         "the sensors lie on one line",
         "the largest readings are equal and too small: the sensors clip",
         "one sensor disagrees with the rest: it is clipped, faulty or misplaced",
-        "the residual holds another source or a background",
+        "the residual holds another source, a background, or the shape of a very near magnet",
         "no source stands out of the noise",
         "the residual is larger than noise and sensor errors explain",
         "another position fits as well",
@@ -87,7 +88,9 @@ def judged(
     finding = Finding.of(weighted, weighted.refine(best.positions))
     finding.variance[plain] = 1
     trial = _Trial(weighted, finding.solution, finding.misfit, tolerance)
-    allowed = np.where(plain, np.inf, tolerance if noise_known else max(_HOPELESS, tolerance))
+    # Only the tests tell a large residual from a second source, and they need readings to spare.
+    may_be_noise = (trial.freedom >= 9) & (not noise_known)
+    allowed = np.select([plain, may_be_noise], [np.inf, max(_HOPELESS, tolerance)], tolerance)
     found = {
         Verdict.CLIPPED: trial.clipped(),
         Verdict.FAULTY_SENSOR: trial.faulty_sensor(),
@@ -96,6 +99,7 @@ def judged(
         Verdict.MISFIT: ~(finding.misfit < allowed),
         Verdict.AMBIGUOUS: ambiguous(problem, best, minima),
     }
+    finding.variance[:] = np.maximum(finding.variance, trial.variance_of_stray_field())
     return replace(finding, verdict=np.select(list(found.values()), list(found), Verdict.OK))
 
 
@@ -206,43 +210,59 @@ class _Trial:
         return faulty
 
     def other_source(self) -> Bools:
+        left = self._left_by_pair
+        one_magnet = (self._extent[0] < 2 * left + 0.03) & (self.misfit < self.tolerance / 2)
+        return np.asarray(self._wins(left, 6, 5, self.misfit) & ~one_magnet)
+
+    def variance_of_stray_field(self) -> Floats:
+        """Where the residual is a source's field, the variance of noise that does as much harm.
+
+        A second dipole has six degrees of freedom, and the fit absorbs about as much as it leaves.
+        """
+        left, first = self._left_by_pair, -3 * self.solution.count
+        of_pair = self.solution.cost * (left / self.freedom + (1 - left) / 6)
+        shift = np.where(self._extent[0] < _DECISIVE**2, self._extent[1], 0)
+        of_extent = shift**2 / np.linalg.trace(self.solution.inverse[:, first:, first:])
+        return np.where(self._likely(left, 6, 5), np.fmax(of_pair, of_extent), 0)
+
+    @cached_property
+    def _extent(self) -> Floats:
+        """`fit_extent` where one more dipole would help, and NaN elsewhere."""
+        found = np.full((2, len(self.problem)), np.nan)
+        if (rows := self._likely(self._left_by_pair, 6, 5)).any():
+            found[:, rows] = fit_extent(self.problem[rows], self.solution[rows])
+        return found
+
+    @cached_property
+    def _left_by_pair(self) -> Floats:
+        """The share of the residual that one more dipole leaves; 1 where none is promising."""
         places, gain = self.problem.starts(self.solution, 3)
         # The best place of a grid explains less than a fit does, but far more than in noise.
         promising = chance(1 - gain / self.solution.cost, 3, self.freedom - 3) < 1e-2
         rows = (promising | ~self._tolerable) & (self.misfit > EXACT)
+        left = np.ones(len(rows))
         if rows.any():
             problem, fewer = self.problem[rows], self.solution[rows]
             more = best_of(problem.with_one_more(fewer, places[:, rows], 12))
             close = more.cost < 0.5 * fewer.cost
             more[close] = problem[close].refine(more.positions[close], 40)
-            left = np.ones(len(rows))
             left[rows] = more.cost / fewer.cost
-            rows[rows] = ~(_one_magnet(more) & (self.misfit[rows] < self.tolerance / 2))
-            rows &= self._wins(left, 6, 5, self.misfit)
-        return np.asarray(rows)
+        return left
 
     @property
     def _tolerable(self) -> Bools:
         return self.misfit <= self.tolerance
 
+    def _likely(self, left: Floats, extra: int, tries: int) -> Bools:
+        often = chance(left, extra, self.freedom - extra) * tries
+        return (often < np.where(self._tolerable, 1e-4, 3e-3)) & (self.misfit > EXACT)
+
     def _wins(self, left: Floats, extra: int, tries: int, fault: Floats) -> Bools:
-        freedom = self.freedom - extra
-        likely = chance(left, extra, freedom) * tries < np.where(self._tolerable, 1e-4, 3e-3)
-        decisive = left * self.freedom / freedom < _DECISIVE**2
-        return np.asarray(likely & (decisive | (fault > self.tolerance)) & (self.misfit > EXACT))
+        decisive = left * self.freedom / (self.freedom - extra) < _DECISIVE**2
+        return self._likely(left, extra, tries) & (decisive | (fault > self.tolerance))
 
 
 def _solve(matrices: Floats, vectors: Floats) -> Floats:
     if matrices.shape[-1] == 1:
         return vectors / matrices[..., 0]
     return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0])
-
-
-def _one_magnet(pair: Solution) -> Bools:
-    """Whether two dipoles only describe the length or the width of the one magnet.
-
-    A magnet with a centre of symmetry splits into parallel moments about that centre.
-    """
-    sizes = np.linalg.norm(pair.moments, axis=2)
-    parallel = np.linalg.norm(pair.moments.sum(axis=1), axis=1) > 0.97 * sizes.sum(axis=1)
-    return np.asarray(parallel & (sizes.min(axis=1) > 0.5 * sizes.max(axis=1)))

@@ -9,8 +9,8 @@ import numpy as np
 
 from solvers.calibration.array import ArrayFit, fit_array
 from solvers.calibration.tumble import TumbleFit, fit_tumble
-from solvers.from_files.locate import three_axis_readings
-from twin.arrays import Bools, Floats
+from solvers.from_files.rows import during, errors_naming, three_axis_readings
+from twin.arrays import Floats
 from twin.errors import InputError
 from twin.files import PathLike
 from twin.tables import DEFAULTS, Readings, TableOptions, match_names, read_sensors
@@ -40,29 +40,13 @@ def calibrate_tumble(
         raise InputError(f"{path}: holds the sensors {names}; pick one with --sensor")
     index = match_names([sensor], readings.sensors, "--sensor", str(path))[0] if sensor else 0
     raw = np.where(during(readings, start, stop)[:, None], readings.values[:, index], np.nan)
-    try:
+    with errors_naming(path):
         fit = fit_tumble(raw)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     if fit.ok and fit.used.sum() < 0.9 * np.isfinite(raw).all(axis=1).sum():
         first, last = readings.table.lines[fit.used][[0, -1]]
         message = f"the offset changes during the log; this result holds for lines {first}–{last}"
         warnings.warn(f"{path}: {message}", stacklevel=2)
     return Tumble(**vars(fit), unit=readings.unit)
-
-
-def during(readings: Readings, start: float | None, stop: float | None) -> Bools:
-    """The rows from `start` to `stop`, in seconds after the first row."""
-    if start is None and stop is None:
-        return np.ones(len(readings), dtype=bool)
-    time = readings.time - np.nanmin(readings.time)
-    inside = (time >= (start or 0)) & (time <= (np.inf if stop is None else stop))
-    if not inside.any():
-        raise InputError(
-            f"{readings.table.source}: lasts {np.nanmax(time):.4g} s, and has no row between "
-            "--start-s and --stop-s"
-        )
-    return np.asarray(inside)
 
 
 def calibrate_array(
@@ -83,10 +67,8 @@ def calibrate_array(
     array = read_sensors(sensors, table).matching(tables[0])
     poses = zip(*(_poses(each, tables[0]) for each in tables), strict=True)
     fields, positions, axes = (np.concatenate(parts) for parts in poses)
-    try:
+    with errors_naming(", ".join(map(str, paths))):
         return fit_array(array.positions, fields, positions, axes, moment=moment, names=array.names)
-    except InputError as error:
-        raise InputError(f"{', '.join(map(str, paths))}: {error}") from None
 
 
 def _poses(readings: Readings, first: Readings) -> tuple[Floats, Floats, Floats]:

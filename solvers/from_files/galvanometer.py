@@ -2,11 +2,13 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from solvers.fits.galvanometer import GalvanometerFit, fit_galvanometer
+from solvers.from_files.rows import errors_naming
 from twin.arrays import Floats
 from twin.errors import InputError
 from twin.files import PathLike
@@ -15,6 +17,7 @@ from twin.tables import DEFAULTS, Column, Table, TableOptions, read_table
 _ANGLE = re.compile(r"angle|theta|deflect|θ|ϑ", re.IGNORECASE)
 _DERIVED = re.compile(r"\btan|^tan|mean|av(era)?g|err|uncert|sigma|std", re.IGNORECASE)
 _REVERSED = re.compile(r"rev|neg|minus|opp|back|ccw|anti|left|west|^[-−]$", re.IGNORECASE)
+_REPEATED = re.compile(r"\bend|trial|run|rep|north|south|pointer|^[ns]$", re.IGNORECASE)
 _CLEARLY_DEFLECTED = np.radians(5)
 
 
@@ -45,45 +48,74 @@ def galvanometer(
     rows = read_table(path, table)
     current = rows.quantity(("current", "i", "coil current"), "current") * _polarity(rows)
     columns = _angle_columns(rows)
-    angles = np.stack([rows.si(column, "angle", "deg") for column in columns], axis=1)
+    angles = np.stack([_deflections(rows, column, current) for column in columns], axis=1)
     rows.report_gaps(columns)
-    angles = (angles + np.pi) % (2 * np.pi) - np.pi  # A compass reads −10° as 350°.
-    flipped = _reversed(columns, angles)
-    current, angle = _signed(current[:, None] * np.where(flipped, -1, 1), angles)
     coil = (
         _constant(rows, turns, ("turns", "n", "windings"), None, "--turns"),
-        _constant(rows, radius, ("radius", "coil radius"), "length", "--radius-m"),
+        _radius(rows, radius),
     )
-    try:
+
+    def fitted(flipped: list[bool]) -> Galvanometer:
+        signed = [a.ravel() for a in _signed(current[:, None] * np.where(flipped, -1, 1), angles)]
         each = [np.repeat(values, len(columns)) for values in coil]
-        fit = fit_galvanometer(current.ravel(), angle.ravel(), *each, coil_tolerance=coil_tolerance)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        with errors_naming(path):
+            fit = fit_galvanometer(*signed, *each, coil_tolerance=coil_tolerance)
+        names = tuple(column.heading for column in compress(columns, flipped))
+        return Galvanometer(**vars(fit), current=signed[0], angle=signed[1], reversed_columns=names)
+
+    flipped = _reversed(columns, angles)
+    fit = fitted(flipped or [False, True])
+    if flipped is None and (alike := fitted([False, False])).scatter < 1.5 * fit.scatter:
+        ends = np.r_[fit.interval, alike.interval]
+        fit = replace(fit, interval=np.array([ends.min(), ends.max()]))
+        doubt = "may be reversed or only read again, so the interval allows for both"
+        advice = "a minus sign or a name such as angle_reversed_deg would settle it"
+        warnings.warn(f"{path}: {columns[1].heading!r} {doubt}; {advice}", stacklevel=2)
     for index in np.flatnonzero(fit.outliers)[:5] if fit.ok else ():
         off = np.degrees(abs(fit.residual[index]))
         place = rows.place(int(index) // len(columns))
         warnings.warn(f"{place}: left out a reading {off:.0f}° from the rest", stacklevel=2)
-    names = tuple(column.heading for column, flip in zip(columns, flipped, strict=True) if flip)
-    return Galvanometer(
-        **vars(fit), current=current.ravel(), angle=angle.ravel(), reversed_columns=names
-    )
+    return fit
 
 
 def _angle_columns(rows: Table) -> list[Column]:
     angles = [c for c in rows.columns if c.dimension == "angle" or _ANGLE.search(c.name)]
     read = [column for column in angles if not _DERIVED.search(column.name.replace("_", " "))]
     means = [column for column in angles if re.search("mean|av(era)?g", column.name.lower())]
-    return read or means[:1] or [rows.need(("angle",), "angle")]
+    tangents = [column for column in rows.columns if column.key.startswith("tan")]
+    return read or means[:1] or tangents[:1] or [rows.need(("angle",), "angle")]
 
 
-def _reversed(columns: list[Column], angles: Floats) -> list[bool]:
+def _deflections(rows: Table, column: Column, current: Floats) -> Floats:
+    """In radians, from where the needle rests."""
+    if column.key.startswith("tan"):
+        return np.arctan(column.values)
+    angles = rows.si(column, "angle", "deg")
+    rests = _wrapped(angles[(current == 0) & np.isfinite(angles)])
+    if len(rests) and abs(rests[0]) > _CLEARLY_DEFLECTED:  # Bearings on a compass's own scale.
+        return _wrapped(angles - rests[0])
+    is_far_end = not (np.abs(_wrapped(angles)) < np.pi / 2).any()
+    return _wrapped(angles - np.pi * is_far_end)
+
+
+def _wrapped(angles: Floats) -> Floats:
+    """A compass reads −10° as 350°."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def _reversed(columns: list[Column], angles: Floats) -> list[bool] | None:
+    """Which columns were read with the current reversed; None if a pair leaves that open."""
     signs = np.sign(np.nansum(angles * angles[:, :1], axis=0))
     if (signs < 0).any():
         return list(signs < 0)
     named = [bool(_REVERSED.search(column.name)) for column in columns]
     if any(named) and not all(named):
         return named
-    return [len(columns) in (2, 4) and 2 * i >= len(columns) for i in range(len(columns))]
+    if all(_REPEATED.search(column.name.replace("_", " ")) for column in columns):
+        return [False] * len(columns)
+    if len(columns) == 2:
+        return None
+    return [len(columns) == 4 and index >= 2 for index in range(len(columns))]
 
 
 def _polarity(rows: Table) -> Floats | float:
@@ -104,6 +136,13 @@ def _signed(current: Floats, angle: Floats) -> tuple[Floats, Floats]:
     if both_ways == [True, False]:
         return current, np.abs(angle) * np.where(current < 0, -1, 1)
     return current, angle * (-1 if np.nansum(np.sign(current * angle)) < 0 else 1)
+
+
+def _radius(rows: Table, given: float | None) -> Floats:
+    diameters = ("diameter", "coil diameter")
+    if given is None and rows.find(diameters, "length"):
+        return rows.quantity(diameters, "length") / 2
+    return _constant(rows, given, ("radius", "coil radius"), "length", "--radius-m")
 
 
 def _constant(

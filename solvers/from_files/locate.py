@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 from solvers.calibration.array import ArrayCalibration
 from solvers.fits.dipole import TOLERANCE
 from solvers.fits.track import BACKGROUNDS, TrackFit, fit_track
+from solvers.from_files.rows import errors_naming, three_axis_readings
 from twin.arrays import Floats, Ints
 from twin.errors import InputError
 from twin.files import PathLike
-from twin.tables import DEFAULTS, Readings, TableOptions, match_names, read_readings, read_sensors
+from twin.tables import DEFAULTS, Readings, TableOptions, match_names, read_sensors
 from twin.tables.formats import is_recording
 
 
@@ -48,6 +49,7 @@ def locate(
     *,
     calibration: PathLike | ArrayCalibration | None = None,
     background: PathLike | ArrayLike = "auto",
+    self_calibrate: bool = False,
     tolerance: float = TOLERANCE,
     table: TableOptions = DEFAULTS,
     progress: Callable[[int, int], None] | None = None,
@@ -57,6 +59,7 @@ def locate(
     The geometry comes from a `calibration` if there is one, or else from the table of `sensors`.
     One of magtwin's own recordings holds its own.
     `background` is as for `fit_track`, or a table of readings taken with the magnet away.
+    `self_calibrate` corrects the gain and axis errors that the recording itself shows.
     """
     found = three_axis_readings(readings, table)
     if sensors is None and calibration is None and is_recording(readings):
@@ -65,18 +68,17 @@ def locate(
     recorded = isinstance(background, str | Path) and background not in BACKGROUNDS
     offsets = _empty_readings(str(background), found, table) if recorded else array.offsets
     live = _live_sensors(found)
-    try:
+    with errors_naming(readings):
         fit = fit_track(
             array.positions[live],
             found.field[:, live],
             offsets=offsets[live],
             axes=array.matrices[live],
             background="none" if recorded else background,  # type: ignore[arg-type]
+            self_calibrate=self_calibrate,
             tolerance=tolerance,
             progress=progress,
         )
-    except InputError as error:
-        raise InputError(f"{readings}: {error}") from None
     if recorded:
         note = f"Subtracted each channel's median in {background!s}."
         fit = replace(fit, background_kind="given", background_note=note)
@@ -86,13 +88,6 @@ def locate(
         time=found.time if found.has_time else None,
         reference_error=_reference_error(found, fit),
     )
-
-
-def three_axis_readings(path: PathLike, options: TableOptions) -> Readings:
-    readings = read_readings(path, options)
-    if readings.is_total:
-        raise InputError(f"{path}: holds a total field, but this needs x, y and z")
-    return readings
 
 
 def _geometry(
@@ -108,13 +103,10 @@ def _geometry(
             raise InputError("give the sensors' positions with --sensors, or a --calibration")
         ideal = np.tile(np.eye(3), (len(listed.names), 1, 1))
         return ArrayCalibration(listed.names, listed.positions, ideal, 0 * listed.positions, np.nan)
-    loaded = isinstance(calibration, ArrayCalibration)
-    whole = (
-        calibration
-        if isinstance(calibration, ArrayCalibration)
-        else ArrayCalibration.load(calibration)
-    )
-    source = "the calibration" if loaded else str(calibration)
+    if isinstance(calibration, ArrayCalibration):
+        whole, source = calibration, "the calibration"
+    else:
+        whole, source = ArrayCalibration.load(calibration), str(calibration)
     rows = match_names(readings.sensors, whole.names, readings.table.source, source)
     if listed is not None:
         shifts = np.linalg.norm(whole.positions[rows] - listed.positions, axis=1)

@@ -6,8 +6,7 @@ import numpy as np
 
 from solvers.fits.passes import PassFit, fit_pass
 from solvers.fits.profile import ProfileFit, fit_profile
-from solvers.from_files.calibrate import during
-from solvers.from_files.locate import three_axis_readings
+from solvers.from_files.rows import during, errors_naming, three_axis_readings
 from twin.arrays import Floats
 from twin.errors import InputError
 from twin.files import PathLike
@@ -50,12 +49,10 @@ def survey_pass(
     mounts = None if sensors is None else read_sensors(sensors, table).matching(readings).positions
     time = readings.time if readings.has_time else None
     fields = np.where(during(readings, start, stop)[:, None, None], readings.field, np.nan)
-    try:
+    with errors_naming(path):
         fit = fit_pass(
             readings.position, fields, orientations=readings.quaternion, time=time, mounts=mounts
         )
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     used_time = None if time is None else time[fit.used]
     return Pass(**vars(fit), path=readings.position[fit.used], time=used_time)
 
@@ -67,8 +64,6 @@ def survey_profile(path: PathLike, *, length: float = 0, table: TableOptions = D
         raise InputError(f"{path}: holds several sensors; leave all but one out with --columns")
     field, along = readings.field[:, 0], readings.along
     total = field[:, 0] if readings.is_total else np.linalg.norm(field, axis=1)
-    try:
+    with errors_naming(path):
         fit = fit_profile(along, total, length=length)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return Profile(**vars(fit), along=along, total=total)

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from solvers.identification.estimate import Estimate
 from twin.arrays import Floats
 from twin.bench.bench import Bench
-from twin.bench.documents import OFF, holds, overridden
+from twin.bench.documents import OFF, compact, holds, overridden
 from twin.files import PathLike, writing
 from twin.units import UNITS
 
@@ -80,7 +79,7 @@ class Identification:
         lines = [f"# {''.join(filter(str.isprintable, line))}".rstrip() for line in head] + [""]
         remarks = {f"{key}_{it.unit}".rstrip("_"): it for key, it in self.findings.items()}
         section = ""
-        for line in _compact(tomli_w.dumps(self.bench.document)).splitlines():
+        for line in compact(self.bench.to_toml()).splitlines():
             is_section = re.fullmatch(r"\[[\w.-]+\]", line)
             section = line.strip("[]") if is_section else section
             finding = remarks.get(section if is_section else f"{section}.{line.split(' = ')[0]}")
@@ -91,12 +90,6 @@ class Identification:
         with writing(path, overwrite) as partial:
             partial.write_text(self.to_toml(), encoding="utf-8")
         return Path(path)
-
-
-def _compact(toml: str) -> str:
-    """Each innermost list of numbers on one line."""
-    numbers = re.compile(r"\[\n((?: +[-+.\de]+,\n)+) *\]")
-    return numbers.sub(lambda match: f"[{' '.join(match[1].split()).rstrip(',')}]", toml)
 
 
 def written(values: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from solvers.from_files.rows import errors_naming
 from solvers.identification.evidence import Log, bare_bench, only_magnetometer, read
 from solvers.identification.findings import Draft, Identification
 from solvers.identification.from_motion import UNITS, put_poses, put_tumble
@@ -53,12 +54,9 @@ def identify(
     base = given or Bench.from_document(bare_bench(loaded[0][0], sensors, table))
     sensor = only_magnetometer(base)
     logs = [Log.of(readings, sensor, start, stop) for readings, _ in loaded]
-    names = ", ".join(log.source for log in logs)
     is_placed = given is not None or sensors is not None
-    try:
+    with errors_naming(", ".join(log.source for log in logs)):
         draft = _fitted(logs, base, sensor, given is None, is_placed, moment, field)
-    except InputError as error:
-        raise InputError(str(error) if names in str(error) else f"{names}: {error}") from None
     return draft.finished()
 
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammainccinv
 
-from solvers.from_files.calibrate import during
+from solvers.from_files.rows import during
 from solvers.identification.sampling import Updates, evenly, find_updates, row_rate
-from twin.arrays import Floats
+from twin.arrays import Bools, Floats
 from twin.tables import Readings
 
 FEWEST_CONVERSIONS = 64
@@ -48,7 +47,7 @@ class Stretch:
             return True
         return bool(np.ptp(self.values, axis=0).max() > 5 * np.ptp(self.rest.values, axis=0).max())
 
-    def part(self, rows: slice | NDArray[np.bool_]) -> "Stretch":
+    def part(self, rows: slice | Bools) -> "Stretch":
         return replace(self, time=self.time[rows], values=self.values[rows])
 
     def conversions(self, updates: Updates | None) -> tuple[Floats, float]:
@@ -58,7 +57,7 @@ class Stretch:
         return updates.conversions(self.time, self.values), float(updates.rate.value)
 
 
-def chosen_rows(readings: Readings, start: float | None, stop: float | None) -> NDArray[np.bool_]:
+def chosen_rows(readings: Readings, start: float | None, stop: float | None) -> Bools:
     """The rows from `start` to `stop` seconds, of the first unit if there are several."""
     chosen = during(readings, start, stop)
     if (unit := readings.table.find(["unit"])) and np.isfinite(unit.values[0]):
@@ -66,9 +65,7 @@ def chosen_rows(readings: Readings, start: float | None, stop: float | None) -> 
     return chosen
 
 
-def longest_stretch(
-    readings: Readings, values: Floats, chosen: NDArray[np.bool_]
-) -> Stretch | None:
+def longest_stretch(readings: Readings, values: Floats, chosen: Bools) -> Stretch | None:
     """The longest of the `chosen` rows that has no long pause, restart or change of run."""
     rows = np.flatnonzero(chosen & np.isfinite(values).all(axis=1) & np.isfinite(readings.time))
     steps = np.diff(readings.time[rows])

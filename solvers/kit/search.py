@@ -1,7 +1,6 @@
 """The search for a bench on which a solver breaks a property."""
 
 import hashlib
-import re
 from pathlib import Path
 from random import Random
 
@@ -19,6 +18,7 @@ from solvers.kit.properties import (
 from solvers.kit.trial import Solver
 from twin import strategies
 from twin.bench.bench import Bench
+from twin.bench.documents import compact
 from twin.files import PathLike, writing
 
 
@@ -112,8 +112,7 @@ def _counterexample(
 
 def _saved(bench: Bench, name: str, folder: Path) -> Path:
     """Named by its content, so that it replaces no other file."""
-    # One line to a vector, where the TOML writer takes one to a number.
-    body = re.sub(r"\[\n([^][]*?),\s*\]", lambda m: f"[{' '.join(m[1].split())}]", bench.to_toml())
+    body = compact(bench.to_toml())
     text = f"# The simplest bench found on which the solver fails {name}.\n{body}"
     path = folder / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.toml"
     if not path.exists():

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import magtwin
 import solvers
 import twin
+from magtwin.reports.comparison import _draw
 
 SENSOR = """
 [ambient]
@@ -32,6 +34,8 @@ def test_twin_fitted_on_two_real_tracks_predicts_the_third(cli, data):
     score = measures["score"]
     assert 1 / 1.5 < score["ratio"][score["points"].index("position_error_rms_m")] < 1.5
     assert "Largest mismatch" in Path("gap.html").read_text(encoding="utf-8")
+    part = cli("compare", "twin.toml", three, "--stop-s", 100).out
+    assert "Compared 19 runs" in part
     assert cli("generate", "twin.toml", "--runs", 5, "--out", "runs").status == 0
     assert cli("identify", one, "--sensors", sensors, "--out", "twin.toml").status == 2
 
@@ -58,6 +62,13 @@ def test_mains_that_the_bench_lacks_are_the_largest_mismatch():
     comparison = magtwin.compare(bench, recording)
     assert (comparison.largest.measure, comparison.largest.significant) == ("spectrum", True)
     assert 35 < float(comparison.largest.point.split()[0]) < 70
+
+
+def test_log_axes_have_plain_labels():
+    bench, axes = twin.parse_bench(SENSOR), Figure().add_subplot()
+    _draw(axes, magtwin.compare(bench, twin.simulate(bench, 1)).measures["spectrum"])
+    assert {"10", "100"} <= {label.get_text() for label in axes.get_xticklabels()}
+    assert axes.get_ylabel() == "Spectrum (nT/√Hz)"
 
 
 def test_faulty_channel_is_the_largest_mismatch():

@@ -1,5 +1,6 @@
 """Editing a bench file's tables before they are checked: variants, presets and `--set`."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -127,3 +128,9 @@ def _find(table: Table, key: str) -> str | None:
 def _stem(key: str) -> str:
     key = key.replace("µ", "u").replace("μ", "u")
     return key.removesuffix(max((s for s in _SUFFIXES if key.endswith(s)), key=len, default=""))
+
+
+def compact(toml: str) -> str:
+    """Each innermost list of numbers on one line, where the TOML writer takes one to a number."""
+    numbers = re.compile(r"\[\n((?: +[-+.\de]+,\n)+) *\]")
+    return numbers.sub(lambda match: f"[{' '.join(match[1].split()).rstrip(',')}]", toml)

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twin.arrays import Floats
 from twin.tables.headings import find_unit, normal
-from twin.tables.table import Floats
 
 Cells = Any  # An Arrow array of strings; pyarrow ships no types.
 

@@ -36,7 +36,7 @@ class Channel(NamedTuple):
 
 def find_channels(table: Table) -> list[Channel]:
     """The vector channels of a table or, if it has none, its total-field channels."""
-    columns = [c for c in table.columns if not c.clock and not _is_other(c)]
+    columns = [c for c in map(_with_sensor_letter, table.columns) if not (c.clock or _is_other(c))]
     graded = [found for column in columns if (found := _axis_channel(column))]
     best = max((grade for grade, _ in graded), default=0)
     channels = [channel for grade, channel in graded if grade == best]
@@ -52,6 +52,14 @@ def find_channels(table: Table) -> list[Channel]:
         if (twin := seen.setdefault((key(sensor), axis), column)) is not column:
             table.only([twin, column], f"the field's {axis}")
     return channels
+
+
+def _with_sensor_letter(column: Column) -> Column:
+    """In "Bx_A", the letter names a sensor: no field is in amperes."""
+    is_letter = len(column.unit or "") == 1 and column.dimension not in (None, "field")
+    if is_letter and re.fullmatch("(?:b|mag)[xyz]", column.key):
+        return replace(column, name=column.heading, unit=None)
+    return column
 
 
 def _is_other(column: Column) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pyarrow import csv
 
+from twin.arrays import Bools, Ints
 from twin.errors import InputError
 from twin.tables import cells
 from twin.tables.cells import Cells
@@ -34,7 +34,7 @@ class _Body:
     """The lines under the header: their cells by column, and the lines that fit no row."""
 
     columns: list[Cells]
-    lines: NDArray[np.int64]
+    lines: Ints
     skipped: list[Skipped]
 
 
@@ -242,9 +242,7 @@ def _name_and_unit(heading: str, under: str | None, source: str) -> tuple[str, s
     return name, unit or under
 
 
-def _data_rows(
-    body: _Body, columns: list[Column], layout: Layout, source: str
-) -> NDArray[np.bool_]:
+def _data_rows(body: _Body, columns: list[Column], layout: Layout, source: str) -> Bools:
     """Which rows are data. Empty ones drop out; text and totals are added to `body.skipped`."""
     suspect = np.zeros(len(body.lines), dtype=bool)
     for column, numeric in zip(columns, layout.numeric, strict=True):

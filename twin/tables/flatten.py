@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from twin.arrays import Floats, Ints
 from twin.errors import InputError
 from twin.files import PathLike
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tables.recordings import RecordingLike, load_recording
-from twin.tables.table import Column, Floats, Table
+from twin.tables.table import Column, Table
 from twin.tables.writers import check_output, flat_columns, write_table
 
 MAX_VALUES = 300_000_000
@@ -49,7 +50,7 @@ def export(
     return Path(out)
 
 
-def _first_runs(recording: xr.Dataset, count: int | None) -> NDArray[np.int64]:
+def _first_runs(recording: xr.Dataset, count: int | None) -> Ints:
     """So many measurement runs, and the calibration runs of their units."""
     measures, units = recording["role"].values == "measurement", recording["unit"].values
     kept = measures & (np.cumsum(measures) <= (count or len(measures)))

@@ -13,8 +13,8 @@ _SPELLINGS = {
     "T": "tesla teslas",
     "mT": "millitesla milliteslas",
     "uT": "microtesla microteslas",
-    "nT": "nanotesla nanoteslas",
-    "G": "gauss gs",
+    "nT": "nanotesla nanoteslas gamma gammas γ",
+    "G": "gauss gs oe oersted",
     "mG": "milligauss mgauss mgs",
     "s": "sec secs second seconds",
     "ms": "msec millis millisecond milliseconds",
@@ -53,6 +53,7 @@ _UNITS = _known_units()
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[{](?:in )?([^()\[\]{}]*)[)\]}]([^()\[\]{}]*)")
 _SUFFIXES = (
     re.compile(r"(.+?)[\s_]+([mnpuμ] t|m [ag])", re.IGNORECASE),  # "Bx u T"
+    re.compile(r"(b[xyz](?=.t)|time(?=.s))([mnuμ][ts])", re.IGNORECASE),  # "BxuT", "TimeUS"
     re.compile(r"(.+?)(?:\s+in\s+|[\s_/,.-]+|(?=°))([^\s_/,.-]+)"),
 )
 _WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_a-zA-Z]+")

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from twin.arrays import Floats
 from twin.errors import InputError
 from twin.tables.channels import AXES
-from twin.tables.table import Column, Floats, Table
+from twin.tables.table import Column, Table
 from twin.tables.times import row_times
 
 POSITIONS = ("{}", "pos_{}", "position_{}", "{}_pos", "{}_position", "p{}", "sensor_{}")

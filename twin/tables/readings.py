@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from twin.arrays import Bools, Floats
 from twin.errors import InputError
 from twin.files import PathLike
 from twin.tables.cells import parse_number
@@ -15,7 +15,7 @@ from twin.tables.formats import read_table
 from twin.tables.headings import COUNTS, find_unit, key
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tables.poses import Poses
-from twin.tables.table import Column, Floats, Table, some
+from twin.tables.table import Column, Table, some
 
 SENSOR_NAMES = ("sensor", "sensor name", "sensor id", "name", "id", "label", "channel")
 _OTHER_PHONE_SENSORS = re.compile(r"(?:accel|gyro|gravity|orient|total)[^/\\]*$", re.IGNORECASE)
@@ -42,7 +42,7 @@ class Readings(Poses):
         return bool(self.values.shape[-1] == 1)
 
     @property
-    def valid(self) -> NDArray[np.bool_]:
+    def valid(self) -> Bools:
         """The rows in which every reading is a number."""
         return np.asarray(np.isfinite(self.values).all(axis=(1, 2)))
 
@@ -56,6 +56,9 @@ class Readings(Poses):
         else:
             fix = f"is in {self.unit}; give the field of one, as in --unit '0.15 uT'"
         raise InputError(f"{self.table.source}: {fix}")
+
+    def rows(self, chosen: Bools) -> "Readings":
+        return replace(self, table=self.table.rows(chosen), values=self.values[chosen])
 
     def _is_field(self, column: Column) -> bool:
         """Bare x, y and z are the field where nothing else is."""

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 import twin
-from twin.arrays import Ints
+from twin.arrays import Floats, Ints
 from twin.errors import InputError
 from twin.files import PathLike
 from twin.randomness import Level
@@ -22,7 +22,7 @@ from twin.tables.formats import is_recording, read_table
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tables.readings import Readings, to_readings
 from twin.tables.sensors import Sensors, match_names
-from twin.tables.table import Floats, Table, some
+from twin.tables.table import Table, some
 from twin.tables.times import has_time_column
 
 if TYPE_CHECKING:

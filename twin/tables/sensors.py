@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from twin.arrays import Floats
 from twin.errors import InputError
 from twin.files import PathLike
 from twin.tables.formats import is_recording, read_table
@@ -14,7 +15,7 @@ from twin.tables.headings import key
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tables.poses import POSITIONS, find_vector
 from twin.tables.readings import SENSOR_NAMES, Readings
-from twin.tables.table import Floats, Table, some
+from twin.tables.table import Table, some
 
 
 @dataclass(frozen=True, eq=False)

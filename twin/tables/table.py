@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.arrays import Bools, Floats, Ints
 from twin.errors import InputError
 from twin.tables.headings import COUNTS, find_unit, key, split_heading
 from twin.tables.options import DEFAULTS, TableOptions
-
-Floats = NDArray[np.float64]
 
 _EXAMPLE_UNITS = {"field": "uT", "length": "mm", "time": "ms", "current": "mA", "angle": "deg"}
 _UNIT_OPTIONS = {"field": "unit", "length": "length_unit", "time": "time_unit"}
@@ -82,7 +81,7 @@ class Table:
 
     source: str
     columns: tuple[Column, ...]
-    lines: NDArray[np.int64]
+    lines: Ints
     skipped: tuple[Skipped, ...] = ()
     notes: dict[str, str] = field(default_factory=dict)
     named: bool = True
@@ -95,7 +94,7 @@ class Table:
         """Where a row stands, for a message."""
         return f"{self.source}, line {self.lines[row]}"
 
-    def rows(self, rows: NDArray[np.int64] | NDArray[np.bool_]) -> "Table":
+    def rows(self, rows: Ints | Bools) -> "Table":
         """Some of the rows, by index or by mask."""
         columns = tuple(
             replace(c, values=c.values[rows], text=None if c.text is None else c.text[rows])
@@ -202,7 +201,7 @@ def some(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + more
 
 
-def listed(lines: Sequence[int] | NDArray[np.int64]) -> str:
+def listed(lines: Sequence[int] | Ints) -> str:
     return f"line{'s' if len(lines) > 1 else ''} {some(lines, 5)}"
 
 

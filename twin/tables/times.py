@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
+from twin.arrays import Floats
 from twin.errors import InputError
 from twin.tables.cells import parse_number
 from twin.tables.headings import find_unit, words
-from twin.tables.table import Column, Floats, Table
+from twin.tables.table import Column, Table
 
 _NAMES = (
     *("seconds_elapsed", "t", "time", "elapsed", "elapsed time", "time elapsed", "timestamp"),

@@ -32,7 +32,22 @@ def test_real_tracks(cli, real, number):
     for divisor in (1, 20):
         raw = locate_table(cli, table[CHANNELS] / divisor + np.tile(EARTH * 1e6, 16), sensors).json
         assert (all(raw["ok"]), raw["background"]) == (True, "uniform")
-        assert rms_distance(raw["position_m"], known) < 1.7e-3
+        assert rms_distance(raw["position_m"], known) < 1.4e-3
+    expected = np.sqrt(np.mean(np.square(result["position_error_m"])))
+    assert expected == pytest.approx(result["reference_error_rms_m"], rel=0.15)
+    corrected = locate_table(cli, table, sensors, "--self-calibrate").json
+    assert corrected["reference_error_rms_m"] < 0.4e-3
+
+
+@pytest.mark.parametrize(("offset", "background"), [(0, "uniform"), (100, "per-sensor")])
+def test_four_close_real_sensors_with_raw_readings(cli, real, offset, background):
+    table = pd.read_csv(real / "track3.csv")
+    table[CHANNELS] = table[CHANNELS] / 20 + np.tile(EARTH * 1e6, 16)
+    table[CHANNELS] += np.random.default_rng(0).normal(0, offset, 48)
+    table = table.filter(regex="^(s(6|7|10|11)_|true)")
+    result = locate_table(cli, table, real / "sensors.csv").json
+    assert result["background"] == background
+    assert result["reference_error_rms_m"] < 3.5e-3
 
 
 def test_calibrated_on_two_real_tracks_the_third_is_closer(cli, real):
@@ -44,6 +59,13 @@ def test_calibrated_on_two_real_tracks_the_third_is_closer(cli, real):
         result = cli("locate", real / "track3.csv", "--calibration", "board.json", "--json", *extra)
         assert all(result.json["ok"])
         assert result.json["reference_error_rms_m"] < 0.3e-3
+
+
+def test_real_poses_close_together_still_improve_on_the_nominal_array(cli, real):
+    pd.read_csv(real / "track1.csv")[:21].to_csv("few.csv", index=False)
+    cli("calibrate", "array", "few.csv", "--sensors", real / "sensors.csv", "--out", "board.json")
+    result = cli("locate", real / "track3.csv", "--calibration", "board.json", "--json").json
+    assert result["reference_error_rms_m"] < 1.1e-3
 
 
 @pytest.fixture

@@ -57,6 +57,14 @@ def test_too_little_turning_fails(rng, units, noise):
     assert not fit_tumble(tumbled(rng, units, noise=noise)).ok
 
 
+@pytest.mark.parametrize(("lowest", "share"), [(0.5, 1), (0.8, 0.3)])
+def test_a_cap_of_an_ellipsoid_is_not_taken_for_another_sphere(rng, lowest, share):
+    units = directions(rng, 1000)
+    soft = np.eye(3) + share * (SOFT - np.eye(3))
+    fit = fit_tumble(tumbled(rng, units[units[:, 2] > lowest], soft))
+    assert not fit.ok or np.linalg.norm(fit.offset - OFFSET) < 2.5 * fit.offset_error
+
+
 def test_too_few_readings():
     with pytest.raises(InputError, match="too few"):
         fit_tumble(np.eye(3))

@@ -112,11 +112,19 @@ def test_a_weak_dipole_in_plain_noise_is_ok(rng):
     assert fit_dipole(CUBE, in_cube(rng, 300, noise=2e-6)[2]).ok.mean() > 0.96
 
 
-def test_a_short_bar_magnet_is_not_taken_for_two_sources():
-    bar = twin.Cylinder(radius=2e-3, length=0.01, moment=(0, 0, 0.1), position=(0, 0.01, -0.035))
-    fit = fit_dipole(BOARD, twin.Scene([bar]).field(BOARD))
+@pytest.mark.parametrize(("radius", "length"), [(2e-3, 0.015), (8e-3, 2e-3)], ids=["bar", "disc"])
+def test_a_near_magnet_is_not_taken_for_two_sources_and_its_error_is_known(radius, length):
+    position = np.array([0, 0.01, -0.027])
+    magnet = twin.Cylinder(radius=radius, length=length, moment=(0, 0, 0.1), position=position)
+    fit = fit_dipole(BOARD, twin.Scene([magnet]).field(BOARD))
     assert fit.ok
-    assert rms_distance(fit.position, bar.position) < 1e-3
+    assert fit.position_error == pytest.approx(rms_distance(fit.position, position), rel=0.3)
+
+
+def test_four_sensors_do_not_take_a_second_source_for_noise(rng):
+    corners = [0, 3, 5, 6]
+    readings = in_cube(rng, 300)[2] + in_cube(rng, 300)[2]
+    assert fit_dipole(CUBE[corners], readings[:, corners]).ok.mean() < 0.05
 
 
 @pytest.mark.parametrize("sensors", [3, 4, 8])

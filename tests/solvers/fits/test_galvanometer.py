@@ -41,6 +41,11 @@ TABLES = {
     "polarity": {"current_A": abs(BOTH), "polarity": np.sign(BOTH), "angle_deg": abs(ANGLES)},
     "named": {"current_A": CURRENT, "angle_reversed_deg": -BACK, "angle_deg": FORWARD},
     "signed column": {"current_A": CURRENT, "angle_a_deg": FORWARD, "angle_b_deg": BACK},
+    "tangents": {"I (A)": BOTH, "tan(theta)": np.tan(np.radians(ANGLES))},
+    "from east": {"I (A)": np.r_[0, BOTH], "Heading (deg)": (90 + np.r_[1, ANGLES]) % 360},
+    "both ends": {"I (A)": CURRENT, "N (deg)": FORWARD, "S (deg)": FORWARD + 180},
+    "repeated": {"I (A)": CURRENT, "Angle trial 1": FORWARD, "Angle trial 2": FORWARD},
+    "unsigned pair": {"I (A)": CURRENT, "θ1": FORWARD, "θ2": -BACK},
     "worksheet": {
         "No": np.arange(10),
         "Current (A)": CURRENT,
@@ -66,6 +71,14 @@ def test_each_way_of_writing_the_table_gives_the_field(tmp_path, form):
     assert fit.ok
     assert fit.field == pytest.approx(FIELD, rel=1e-4, abs=0)
     assert abs(np.degrees(fit.misalignment)) == pytest.approx(12, abs=0.01)
+
+
+def test_a_pair_that_may_be_one_polarity_widens_the_interval(tmp_path):
+    first, second = FORWARD + np.random.default_rng(0).normal(0, 0.5, (2, 10))
+    table = {"I (A)": CURRENT, "θ1": first, "θ2": second, "diameter_m": np.full(10, 2 * RADIUS)}
+    with pytest.warns(UserWarning, match="allows for both"):
+        fit = galvanometer(written(tmp_path / "lab.csv", table), 50)
+    assert fit.interval[0] < FIELD < fit.interval[1]
 
 
 def test_a_slip_of_the_pen_is_left_out_and_named(tmp_path):

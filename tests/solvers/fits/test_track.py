@@ -4,6 +4,7 @@ import pytest
 from solvers import Tracker, fit_dipole, fit_track
 from solvers.fits.dipole_search import Problem
 from tests.solvers.fits.truth import BOARD, CUBE, EARTH, field, in_cube, rms_distance, under_board
+from twin import InputError
 
 
 @pytest.fixture
@@ -23,11 +24,11 @@ def test_the_earths_field_is_found_and_removed(rng, sensors, rows):
 
 
 @pytest.mark.parametrize(("errors", "noise"), [(0, 0), (0, 4e-6), (0.012, 4e-6)])
-def test_sensor_errors_are_seldom_taken_for_a_background(rng, errors, noise):
+def test_sensor_errors_are_not_taken_for_a_background(rng, errors, noise):
     kinds = [
         fit_track(BOARD, under_board(rng, 30, errors, noise)[2]).background_kind for _ in range(8)
     ]
-    assert kinds.count("none") >= 7
+    assert set(kinds) == {"none"}
 
 
 def test_spoilt_and_empty_rows_do_not_move_the_background(rng):
@@ -39,6 +40,48 @@ def test_spoilt_and_empty_rows_do_not_move_the_background(rng):
     assert all("clip" in reason for reason in fit.reason[:3])
     assert fit.ok.tolist() == [False] * 10 + [True] * 20
     assert rms_distance(fit.position[10:], position[10:]) < 3e-5
+
+
+def test_offsets_of_each_sensor_are_found_where_the_magnet_moves(rng):
+    position, _, readings = under_board(rng, 40)
+    offsets = rng.normal(0, 2e-3, (16, 3))
+    fit = fit_track(BOARD, readings + offsets + EARTH)
+    assert (fit.background_kind, fit.ok.all()) == ("per-sensor", True)
+    np.testing.assert_allclose(fit.offsets + fit.background[0], offsets + EARTH, atol=5e-6)
+    assert rms_distance(fit.position, position) < 0.8e-3
+
+
+@pytest.mark.parametrize("poses", [1, 2])
+def test_a_magnet_that_rests_is_not_taken_for_offsets(rng, poses):
+    position, _, readings = (np.repeat(each, 20, axis=0) for each in under_board(rng, poses))
+    readings += rng.normal(0, 4e-6, readings.shape)
+    fit = fit_track(BOARD, readings)
+    assert (fit.background_kind, fit.ok.all()) == ("none", True)
+    assert rms_distance(fit.position, position) < 1.5e-3
+    with pytest.raises(InputError, match="where the magnet moves"):
+        fit_track(BOARD, readings, background="per-sensor")
+
+
+def test_a_repeated_reading_counts_once(rng):
+    readings = under_board(rng, 1)[2]
+    once, often = (fit_track(BOARD, readings.repeat(count, axis=0)) for count in (1, 30))
+    np.testing.assert_allclose(often.covariance[0], once.covariance[0], rtol=1e-6)
+
+
+def test_errors_that_rows_share_are_in_the_covariance_or_corrected(rng):
+    position, moment, _ = under_board(rng, 60)
+    readings = field(BOARD, position, moment) * [1, 1, 1.04] + rng.normal(0, 1e-6, (60, 16, 3))
+    plain, corrected = (fit_track(BOARD, readings, self_calibrate=on) for on in (False, True))
+    error = rms_distance(plain.position, position)
+    assert error < np.sqrt(np.mean(plain.position_error**2)) < 2.5 * error
+    assert rms_distance(corrected.position, position) < error / 4
+
+
+def test_an_array_too_large_for_all_responses_still_gets_its_background(rng):
+    points = np.array([[x, y, 0] for x in range(-5, 6) for y in range(-5, 6)]) * 5e-3
+    position, moment, _ = under_board(rng, 5)
+    fit = fit_track(points, field(points, position, moment) + EARTH)
+    np.testing.assert_allclose(fit.position, position, atol=1e-7)
 
 
 def test_the_other_choices_of_background(rng):

@@ -144,6 +144,20 @@ def test_open_columns_are_refused(read, text, message):
         read(text)
 
 
+def test_letter_after_an_axis_names_a_sensor_and_no_unit(read):
+    readings = read("Bx_A,By_A,Bz_A,Bx_B,By_B,Bz_B\n1,2,3,4,5,6\n")
+    assert readings.sensors == ("A", "B")
+    assert readings.values[0].tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("form", "tesla"), [("B{}uT", 1e-6), ("H{} (Oe)", 1e-4), ("{} (gamma)", 1e-9)]
+)
+def test_other_spellings_of_units(read, form, tesla):
+    readings = read(",".join(["TimeUS", *map(form.format, "xyz")]) + "\n500,1,2,3\n")
+    assert (readings.scale, readings.time[0]) == pytest.approx((tesla, 5e-4), rel=1e-9, abs=0)
+
+
 def test_title_with_a_word_for_each_column_is_no_header(read):
     assert read("My tumble log\n4 5 6\n1 2 3\n").values.tolist() == [[[4, 5, 6]], [[1, 2, 3]]]
 
