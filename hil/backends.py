@@ -73,12 +73,16 @@ class Motion(NamedTuple):
     moving: bool
 
 
-class Motor(Protocol):
-    def move(self, to: float, speed: float) -> float:
-        """Start towards `to` (m) at `speed` (m/s), in place of any move in progress.
+class Start(NamedTuple):
+    """Between its ramps, a move is one at constant speed that began at `time + lag`."""
 
-        Return its lag: the seconds by which its ramps will make it late at the half-way point.
-        """
+    time: float  # s on the clock, when the command went out; its reply may come much later
+    lag: float = 0.0  # s
+
+
+class Motor(Protocol):
+    def move(self, to: float, speed: float) -> Start:
+        """Start towards `to` (m) at `speed` (m/s), in place of any move in progress."""
 
     def stop(self) -> None:
         """Return once the motor is known to stand still."""

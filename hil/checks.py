@@ -8,6 +8,7 @@ import numpy as np
 from hil.backends import Block
 from hil.connection import connect
 from hil.devices import Devices
+from hil.drivers.streaming import CountedDriver
 from hil.errors import DeviceError
 from hil.plans import PlanLike, load_plan
 from hil.roles import AngleReader, CurrentSource, Device, Stage
@@ -88,7 +89,10 @@ def _examine_stream(devices: Devices, stream: Stream, finding: Finding, seconds:
     good = block.valid.any(axis=1)
     finding.rate_Hz = float(good.mean() * (len(block.time) - 1) / np.ptp(block.time))
     if lost := stream.health.lost - lost:
-        finding.problems.append(f"{lost} samples were lost on the way")
+        # Without sequence numbers, a sketch that is a little slow looks just the same.
+        slow = isinstance(stream.source, CountedDriver) and not stream.health.damaged
+        hint = f", or it runs slower than sensors.{stream.name}.rate_Hz says" if slow else ""
+        finding.problems.append(f"{lost} samples were lost on the way{hint}")
     if abs(finding.rate_Hz / stream.rate - 1) > 0.05:
         finding.problems.append(f"gives readings at {finding.rate_Hz:.4g} Hz, not {stream.rate:g}")
     if good.any():

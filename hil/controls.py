@@ -33,6 +33,7 @@ class DeviceControls:
         self._keeper, self._began = devices.timekeeper, devices.world.began
         self._told: float | None = None
         self._arrival = math.inf  # of the stage, as the procedure reckons it
+        self._lag = 0.0  # of its last move
         self._just_moved: Settings | None = None
 
     def now(self) -> Floats:
@@ -61,11 +62,9 @@ class DeviceControls:
     def move(self, to: Floats, speed: Floats) -> None:
         planned = self.settings.moving(to, speed, np.array([self._since() - self._began]))
         self._arrival = self._began + planned.move.ends.item()
-        stage = self._devices[STAGE]
-        stage.move(to.item(), speed.item())
-        # Begun that much later, a move at constant speed is the real one between its ramps.
-        self.settings = self._just_moved = self.settings.moving(to, speed, self.now() + stage.lag)
-        self._told = None
+        sent, self._lag = self._devices[STAGE].move(to.item(), speed.item())
+        began = np.array([sent + self._lag - self._began])
+        self.settings = self._just_moved = self.settings.moving(to, speed, began)
 
     def operate(self, step: Operate) -> None:
         self._devices[OPERATOR].perform(step)
@@ -95,7 +94,7 @@ class DeviceControls:
     def _check_ramps(self, since: float) -> None:
         move = self.settings.move
         under_way = self._arrival < math.inf and since < self._began + move.ends.item()
-        if under_way and self._devices[STAGE].lag > move.duration.item() / 4:
+        if under_way and self._lag > move.duration.item() / 4:
             raise DeviceError(
                 STAGE,
                 f"ramps over more than half of this move at {move.speed.item():g} m/s, so its "

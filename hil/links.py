@@ -1,5 +1,6 @@
 """Links move bytes to and from one instrument; drivers give them meaning."""
 
+import errno
 import socket
 import sys
 from abc import ABC, abstractmethod
@@ -15,6 +16,13 @@ from hil.errors import DeviceError
 
 POLL = 0.02  # s: the longest that one read waits
 _IO_TIMEOUT = 2.0  # s, to connect or to write
+_WHY_NOT_OPEN = {
+    errno.ENOENT: "there is no such port; `pyserial-ports` lists them",
+    errno.EACCES: "permission denied; on Linux, join the group dialout",
+    errno.EAGAIN: "it is in use by another program",
+    errno.EBUSY: "it is in use by another program",
+    errno.ECONNREFUSED: "nothing listens there",
+}
 
 if sys.platform == "win32":
     _IO_ERRORS: tuple[type[Exception], ...] = (OSError,)
@@ -67,7 +75,8 @@ class Link(ABC):
         try:
             self._open()
         except (*_IO_ERRORS, ValueError) as error:
-            raise self.error(f"cannot open {self.url}: {error}") from error
+            cause = _WHY_NOT_OPEN.get(getattr(error, "errno", None) or 0, error)
+            raise self.error(f"cannot open {self.url}: {cause}") from error
         return self
 
     def read(self, wait: bool) -> bytes:

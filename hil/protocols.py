@@ -205,6 +205,7 @@ class Grbl(Protocol):
         speed = 100.0 if part.speed_limit is None else float(part.speed_limit)
         emulator = GrblEmulator(backend, clock, (0.0, float(np.max(part.path_length()))), speed)
         emulator.settings |= {21: 1, 22: self.home, 120: _NO_RAMPS}
+        emulator.reset()  # with homing enabled, it starts locked
         return emulator
 
 

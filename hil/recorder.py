@@ -75,7 +75,7 @@ def _check_operator(devices: Devices, numbers: list[int]) -> None:
     if not real or devices[OPERATOR].backing == "real":
         return
     actions = {step.action for step in bench.typical.steps if isinstance(step, Operate)}
-    work = sorted(actions - {"place"})
+    work: list[str] = sorted(actions - {"place"})
     if min(numbers) < 0:
         work += [f"take {name} away" for name in bench.procedure.calibration.without]
     if work:

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from hil.backends import Hands, Health, Motion, Motor, Supply
+from hil.backends import Hands, Health, Motion, Motor, Start, Supply
 from hil.errors import DeviceError
 from hil.feeds import TICK, Timekeeper
 from hil.virtual import SharedWorld
@@ -77,21 +77,21 @@ class Stage(Device):
         self._motor = motor
         self._target: float | None = None
         self._due = 0.0
-        self.lag = 0.0  # s by which its ramps put the last move behind one at constant speed
 
     @property
     def length(self) -> float:
         with self.site.world.reading() as world:
             return float(world.draw.rig.path_length().item())
 
-    def move(self, to: float, speed: float) -> None:
+    def move(self, to: float, speed: float) -> Start:
         """Start a move, and return at once."""
         with within(self.name), self.site.world.reading() as world:
             world.draw.rig.check_move(np.array([to]), np.array([speed]))
         with self._commanding():
             distance = abs(to - self._motor.motion().travel)
-            self.lag = self._motor.move(to, speed)
-        self._target, self._due = to, self.site.now() + distance / speed + 2 * self.lag
+            start = self._motor.move(to, speed)
+        self._target, self._due = to, start.time + distance / speed + 2 * start.lag
+        return start
 
     def motion(self) -> Motion:
         with self._commanding():

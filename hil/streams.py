@@ -14,7 +14,7 @@ from hil.takes import GLANCE, Take
 from twin.errors import InputError
 from twin.sensors import Sensor
 
-_HISTORY = 256  # blocks, for a listener that begins a moment late
+_HISTORY = 2.0  # s of blocks that are kept for a listener that begins late
 
 
 class Stream(Device):
@@ -31,15 +31,15 @@ class Stream(Device):
     ) -> None:
         super().__init__(site)
         self.rate, self.unit, self.width = float(sensor.rate), sensor.unit, sensor.channel_count
-        self._feed, self._convert = feed, convert
+        self.source, self._feed, self._convert = feed.source, feed, convert
         self._listeners: list[Callable[[Block], None]] = []
-        self._history: deque[Block] = deque(maxlen=_HISTORY)
+        self._history: deque[Block] = deque()
         self._lock = threading.RLock()
         feed.outlets.append(self._deliver)
 
     @property
     def health(self) -> Health:
-        return self._feed.source.health
+        return self.source.health
 
     @contextmanager
     def listening(
@@ -49,10 +49,11 @@ class Stream(Device):
 
         With the `span` of time that is wanted, it also gets the blocks that have just come.
         """
-        source, times = self._feed.source, span or (self.site.now(), math.inf)
+        source, times = self.source, span or (self.site.now(), math.inf)
         with self._lock:
             for block in self._history if span else ():
-                listener(block)
+                if block.time[-1] > times[0] - 2 / self.rate:
+                    listener(block)
             self._listeners = [*self._listeners, listener]
         try:
             with source.playing(*times) if isinstance(source, ReplaySource) else nullcontext():
@@ -96,6 +97,8 @@ class Stream(Device):
             block = self._convert(block)
         with self._lock:
             self._history.append(block)
+            while self._history[0].time[-1] < block.time[-1] - _HISTORY:
+                self._history.popleft()
             listeners = self._listeners
         for listener in listeners:
             listener(block)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hil.backends import Block, Clock, Health, Motion, Motor, Supply
+from hil.backends import Block, Clock, Health, Motion, Motor, Start, Supply
 from twin.bench.bench import Bench
 from twin.samples import next_index
 from twin.world import World
@@ -108,13 +108,15 @@ class WorldMotor:
     def __init__(self, shared: SharedWorld) -> None:
         self._shared = shared
 
-    def move(self, to: float, speed: float, lag: float = 0.0) -> float:
+    def move(self, to: float, speed: float, start: Start | None = None) -> Start:
         with self._shared.changing() as world:
+            now = world.clock.now()
+            start = start or Start(now)
             # The wire rounds both, which must not carry them past the limits.
             length, limit = world.draw.rig.path_length(), world.draw.rig.speed_limit
             speed = speed if limit is None else min(speed, float(limit))
-            world.move(min(to, length.item()), speed, after=lag)
-        return lag
+            world.move(min(to, length.item()), speed, after=start.time + start.lag - now)
+        return start
 
     def stop(self) -> None:
         with self._shared.changing() as world:
@@ -150,8 +152,8 @@ class MirroredMotor:
     def __init__(self, real: Motor, mirror: WorldMotor) -> None:
         self._real, self._mirror = real, mirror
 
-    def move(self, to: float, speed: float) -> float:
-        return self._mirror.move(to, speed, lag=self._real.move(to, speed))
+    def move(self, to: float, speed: float) -> Start:
+        return self._mirror.move(to, speed, self._real.move(to, speed))
 
     def stop(self) -> None:
         self._real.stop()

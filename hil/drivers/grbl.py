@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hil.backends import Motion
+from hil.backends import Motion, Start
 from hil.links import Link
 
 STATUS, HOLD, RESUME, RESET, CANCEL_JOG = b"?", b"!", b"~", b"\x18", b"\x85"
@@ -103,7 +103,7 @@ class GrblDriver:
         self._origin = self._position()[1]
         self._direction = 1.0 if int(self.settings[23]) >> self._index & 1 else -1.0
 
-    def move(self, to: float, speed: float) -> float:
+    def move(self, to: float, speed: float) -> Start:
         feed, top = speed * 60e3, self.settings[110 + self._index]
         if feed > top * (1 + 1e-6):
             raise self.link.error(
@@ -112,8 +112,10 @@ class GrblDriver:
         if (motion := self.motion()).moving:
             self.stop()
         target = self._origin + self._direction * to * 1e3
+        sent = self.link.clock.now()
         self.command(f"$J=G53G21{self._axis}{target:.4f}F{feed:.4f}")
-        return _lag(abs(to - motion.travel), speed, self.settings[120 + self._index] * 1e-3)
+        acceleration = self.settings[120 + self._index] * 1e-3
+        return Start(sent, _lag(abs(to - motion.travel), speed, acceleration))
 
     def motion(self) -> Motion:
         state, position = self._position()

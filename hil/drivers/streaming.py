@@ -77,8 +77,10 @@ class CountedDriver(StreamDriver):
         """The samples that `data` completes, in SI units; None for one that was damaged."""
 
     def poll(self, wait: bool) -> Iterator[Block]:
+        # Taken before the read, so that a host which was held up does not count a loss.
+        now = self.link.clock.now() if wait else math.inf
         yield from super().poll(wait)
-        yield from self._times.release(self.link.clock.now() if wait else math.inf)
+        yield from self._times.release(now)
 
     def _blocks(self, data: bytes) -> Iterator[Block]:
         rows = self.decode(data)

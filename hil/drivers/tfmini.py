@@ -68,8 +68,9 @@ class TfminiDriver(CountedDriver):
         while at + FRAME.size <= len(buffer):
             header, distance, strength, _, total = FRAME.unpack_from(buffer, at)
             if header != HEADER or sum(buffer[at : at + 8]) & 0xFF != total:
-                at += 1  # not nine: the header can recur within a frame
-                self._skipped += 1
+                echo = next((it for it in self._settings if buffer.startswith(it, at)), b"")
+                at += len(echo) or 1  # not nine: the header can recur within a frame
+                self._skipped += not echo
                 continue
             rows += self._damaged()
             good = 0 < distance < 0x8000 and 100 <= strength < 0xFFFF

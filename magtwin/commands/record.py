@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 import hil
 import twin
-from magtwin.console import Json, Overrides, emit, progress
+from magtwin.console import Json, Overrides, emit, note, progress
 
 Flag = Annotated[bool, Parameter(negative="")]
 
@@ -51,10 +51,14 @@ def record(
     """
     with hil.connect(twin.load_bench(bench, changes), devices, seed, realtime=realtime) as opened:
         prompts = any(it.backing == "real" and not it.protocol for it in opened.values())
-        with nullcontext() if prompts else progress("Recording") as advance:
-            recording = opened.record(
-                runs, calibration=calibration, seconds=seconds, out=out, progress=advance
-            )
+        try:
+            with nullcontext() if prompts else progress("Recording") as advance:
+                recording = opened.record(
+                    runs, calibration=calibration, seconds=seconds, out=out, progress=advance
+                )
+        except KeyboardInterrupt:
+            note(f"Stopped early. What was recorded is in {out}.")
+            raise
         health = opened.health()
     count, samples = recording.sizes["run"], int(recording["length"].sum())
     lines = [f"Wrote {count:,} run{'s' * (count != 1)} with {samples:,} samples to {out}."]

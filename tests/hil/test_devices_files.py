@@ -1,6 +1,7 @@
 """Devices files, and the commands that take them."""
 
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from hil.emulators.frames import FramesEmulator
 from hil.emulators.instrument import Instrument, Server
 from hil.emulators.operator import OperatorEmulator
 from hil.emulators.ports import SocketPort
+from hil.emulators.text import TextEmulator
 from hil.feeds import RealClock
 from hil.frames import Channel
+from hil.links import open_link
 from hil.protocols import Text
 from hil.virtual import SharedWorld
 from tests.hil.doubles import Clock, Signal
@@ -76,7 +79,7 @@ def test_check_finds_a_dp832_too_coarse(cli):
 
 def test_check_reports_every_device_though_some_fail(cli):
     text = TWIN + '[devices.stage]\nurl = "no-such-port"\n'
-    text += '[devices.laser]\nbacking = "emulated"\nfaults.baud = 9600\n'
+    text += '[devices.laser]\nbacking = "emulated"\nfaults.baud = 9600\ntimeout_s = 0.5\n'
     text += '[devices.probe]\nbacking = "emulated"\nfaults.flip = 0.003\n'
     outcome = with_file(cli, text, "check", BENCH, "--json")
     rows = {row["name"]: row for row in outcome.json["devices"]}
@@ -93,7 +96,21 @@ def test_record_names_a_device_that_fails(cli):
         cli, TWIN + '[devices.stage]\nurl = "no-such-port"', "record", BENCH, "--out=r"
     )
     assert (outcome.status, outcome.err.count("\n")) == (1, 1)
-    assert outcome.err.startswith("magtwin: stage: cannot open no-such-port")
+    assert outcome.err.startswith("magtwin: stage: cannot open no-such-port: there is no such port")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_port_that_is_in_use_is_named(clock, plug):
+    instrument, _ = plug(TextEmulator(Signal(clock, 10, 1, np.sin)), "pty")
+    with pytest.raises(hil.DeviceError, match=r"in use by another program$"):
+        open_link("second", instrument.url, clock)
+
+
+def test_check_suspects_the_rate_of_a_sketch_that_is_slow(every_role):
+    probe = {"backing": "emulated", "protocol": "text", "faults": {"drift_ppm": -3e4}}
+    probe, *_ = hil.check(every_role, {"others": "virtual", "devices": {"probe": probe}}, seconds=2)
+    assert probe.rate_Hz == pytest.approx(97, abs=1)
+    assert "runs slower than sensors.probe.rate_Hz" in probe.problems[0]
 
 
 def test_record_writes_a_dataset(cli):

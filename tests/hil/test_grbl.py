@@ -63,7 +63,7 @@ def test_a_first_start_with_a_blank_eeprom():
 def test_a_move_is_a_jog_in_machine_coordinates():
     link, stage = scripted()
     link.expect(status(IDLE), (b"$J=G53G21X12.5000F300.0000\n", said("ok")), status(JOG))
-    assert stage.move(0.0125, 0.005) == 0.25  # 5 mm/s is reached after 0.5 s at 10 mm/s²
+    assert stage.move(0.0125, 0.005).lag == 0.25  # 5 mm/s is reached after 0.5 s at 10 mm/s²
     assert stage.motion() == (pytest.approx(2.088e-3), True)
     with pytest.raises(DeviceError, match=r"above the controller's \$110=500"):
         stage.move(0.01, 0.1)
@@ -230,6 +230,13 @@ def test_a_fault_during_a_move_is_named(emulator, clock, plug, fault, cause):
     with pytest.raises(DeviceError, match=f"^probe: .*{cause}"):
         stage.motion()
     assert clock.now() < 4
+
+
+def test_a_move_is_timed_from_its_command_and_not_from_a_late_reply(emulator, slide, clock, plug):
+    instrument, link = plug(emulator)
+    stage, receive = GrblDriver(link), emulator.receive
+    emulator.receive = lambda data: (b"$J" in data and instrument.delay(0.1)) or receive(data)
+    assert stage.move(0.1, 0.005).time == slide.since <= clock.now() - 0.1
 
 
 def test_a_stop_gets_through_a_noisy_link(emulator, slide, plug):

@@ -70,9 +70,10 @@ def test_lost_samples_are_gaps_and_the_rest_are_untouched():
     np.testing.assert_allclose(recording["time"], expected["time"], atol=5e-4)
 
 
-def test_in_real_time_a_still_bench_reads_what_the_simulator_reads():
+@pytest.mark.parametrize("backing", ["virtual", "emulated"])
+def test_in_real_time_a_still_bench_reads_what_the_simulator_reads(backing):
     bench = twin.load_bench("magnet-array")
-    with hil.connect(bench, {"others": "emulated", "realtime": True}) as devices:
+    with hil.connect(bench, {"others": backing, "realtime": True}) as devices:
         assert not devices.timekeeper.stepped
         recording = devices.record(3)
     expected = twin.simulate(bench, 3)

@@ -54,6 +54,14 @@ def test_tfmini_frames(frame, metres):
     assert scripted_tfmini().decode(hexadecimal(frame)) == [[pytest.approx(metres, nan_ok=True)]]
 
 
+def test_a_tfminis_echo_between_frames_is_no_damage():
+    driver, frame = scripted_tfmini(), "59 59 7B 00 E8 03 40 09 61"
+    driver.link.pending = hexadecimal(frame)
+    list(driver.poll(wait=False))
+    rows = driver.decode(hexadecimal(f"5A 05 05 01 65 5A 06 03 64 00 C7 {frame}"))
+    assert (rows, driver.health.damaged) == ([[1.23]], 0)
+
+
 def test_tfmini_rates():
     scripted_tfmini(200, "5A 06 03 C8 00 2B")
     scripted_tfmini(1000, "5A 06 03 E8 03 4E")
@@ -92,6 +100,19 @@ def test_the_tfmini_emulator_follows_a_new_rate(clock):
 def test_an_hmr2300_binary_frame_may_hold_a_carriage_return():
     (field,) = scripted_hmr2300(100).decode(hexadecimal("1D 4C C5 68 00 0D 0D"))
     assert field == pytest.approx([50e-6, -100e-6, 13e-4 / 15000], rel=1e-12, abs=0)
+
+
+def test_the_hmr2300_emulator_answers_as_the_datasheet_says(clock):
+    field = np.array([50e-6, -100e-6, 13 * STEP])
+    emulator = Hmr2300Emulator(Signal(clock, 20, 3, lambda k: field + 0 * k))
+    clock.sleep(0.1)
+    assert not list(emulator.output())  # it leaves the factory polled
+    assert len(emulator.receive(b"*00P\r")) == 28
+    assert emulator.receive(b"*00WE\r*00B\r") == b"OK\rBINARY ON\r"
+    assert emulator.receive(b"*99P\r") == hexadecimal("1D 4C C5 68 00 0D 0D")
+    assert emulator.receive(b"*01P\r*99ID\r") == b"ID= 00\r"
+    assert len(emulator.receive(b"*00#\r")) == 22 and 62 <= len(emulator.receive(b"*00Q\r")) <= 72
+    assert emulator.receive(b"*00D\r").startswith(b"OK\rBAUD=")
 
 
 def test_hmr2300_ascii_frames():
