@@ -7,7 +7,7 @@ from pathlib import Path
 
 import magtwin
 import twin
-from magtwin.console import Json, Overrides, emit
+from magtwin.console import Json, Overrides, emit, note
 
 
 def view(
@@ -50,6 +50,8 @@ def view(
         loaded, devices, method=method, calibration=calibration, seed=seed, port=port
     ) as live:
         emit({"url": live.url}, f"{loaded.name} is live at {live.url} until Ctrl-C.", as_json)
+        for failure in live.devices.failures.values():
+            note(str(failure))
         if browser and not as_json and sys.stdout.isatty():
             webbrowser.open(live.url)
         with suppress(KeyboardInterrupt):

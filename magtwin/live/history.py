@@ -9,10 +9,10 @@ from twin.arrays import Floats
 
 
 class History:
-    """Any thread may use it."""
+    """Any thread may use it. A pause of over `longest_step` s breaks the trace with a NaN."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float, longest_step: float) -> None:
+        self._seconds, self._longest_step = seconds, longest_step
         self._blocks: deque[tuple[Floats, Floats, Floats]] = deque()
         self._lock = threading.Lock()
 
@@ -20,6 +20,8 @@ class History:
         if not len(time):
             return
         with self._lock:
+            if self._blocks and time[0] - self._blocks[-1][0][-1] > self._longest_step:
+                self._blocks.append((time[:1], np.nan * read[:1], np.nan * read[:1]))
             self._blocks.append((time, read, np.nan * read if expected is None else expected))
             while self._blocks[0][0][-1] < time[-1] - self._seconds:
                 self._blocks.popleft()

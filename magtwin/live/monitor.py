@@ -33,6 +33,7 @@ from twin.world import World
 REPEATS = 10**9  # Runs for each placement: the target stays where it is, and the noise is new.
 _SHORTEST_LISTEN = 0.25  # s
 _SAMPLES_SHOWN = 1500
+_PAUSE = 5  # Sample periods without a reading that a trace does not bridge.
 
 
 class _Stopped(Exception):
@@ -49,7 +50,10 @@ class Monitor:
         self.bench: Bench = devices.bench
         self.target: str | None = getattr(self.bench.task, "target", None)
         self.window = float(np.clip(_SAMPLES_SHOWN / self.bench.rate, 0.5, 30))
-        self.histories = {name: History(self.window) for name in self.bench.sensors}
+        self.histories = {
+            name: History(self.window, math.inf if sensor.polled else _PAUSE / float(sensor.rate))
+            for name, sensor in self.bench.sensors.items()
+        }
         self.problem, self.performing = "", False
         steps = self.bench.typical.steps
         self._passive = all(

@@ -43,12 +43,11 @@ class LivePage:
         self._spinners = [self._spinner(axis) for axis in "xyz" if monitor.can_move]
         self._again = Button(label="Perform a run", align="end", visible=False)
         self._again.on_click(monitor.ask_for_a_run)
-        controls: list[Any] = [*self._spinners]
-        if monitor.can_move:
-            controls.append(Button(label="Next placement", align="end"))
-            controls[-1].on_click(monitor.next_placement)
+        placing = Button(label="Next placement", align="end")
+        placing.on_click(monitor.next_placement)
+        controls = [row(*self._spinners, placing)] if monitor.can_move else []
         left = column(self._traces.layout, self._health, sizing_mode="stretch_width")
-        right = column(self._map.layout, row(controls), self._estimate, width=560)
+        right = column(self._map.layout, *controls, self._estimate, width=560)
         whole = {"sizing_mode": "stretch_width", "spacing": 16}
         top = row(self._status, self._again, **whole)  # type: ignore[call-overload]
         document.add_root(column(top, row(left, right, **whole), margin=12, **whole))  # type: ignore[call-overload]
@@ -154,7 +153,7 @@ class LivePage:
             f"{value:.{digits}f}" + (f" ± {margin:.{digits}f}" if np.isfinite(margin) else "")
             for value, margin in zip(position / size, margins, strict=True)
         ]
-        rows = [(f"x, y, z ({unit}, 95%)", ", ".join(texts))]
+        rows = [(f"x, y, z ({unit}{', 95%' * bool(np.isfinite(margins).any())})", ", ".join(texts))]
         if self._monitor.devices.simulated and scenery.target in scenery.sources:
             error = np.linalg.norm(position - scenery.sources[scenery.target].position[0])
             rows.append((f"From the truth ({unit})", f"{error / size:.{digits}f}"))

@@ -45,6 +45,8 @@ def draw_layout(axes: Any, scenery: Scenery) -> None:
         axis = getattr(axes, f"{name}axis")
         axis.labelpad = 8
         axis.set_major_locator(MaxNLocator(round(4 * length / extent.max()) + 1))
+    axes.zaxis.set_rotate_label(False)  # or it may stand on its head
+    axes.zaxis.label.set_rotation(90)
     _draw_shadows(axes, scenery, axes.get_zlim()[0], size)
     axes.set_box_aspect(extent, zoom=0.9)
     axes.view_init(elev=28, azim=-140 if extent[1] > extent[0] else -58)

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 
 import twin
 from magtwin.reports import traces
@@ -52,7 +54,10 @@ class Picture:
         with styled_figure(*_SIZE) as figure:
             figure.suptitle(self.title, fontweight="bold")
             self.draw(figure)
-            figure.savefig(image, format="png")
+            canvas = FigureCanvasAgg(figure)
+            pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
+        # Six bits a colour look the same, and take two fifths off the file.
+        imsave(image, np.frombuffer(pixels, np.uint8).reshape(*size[::-1], 4) | 3, format="png")
         return image.getvalue()
 
     def _page(self) -> Page:
@@ -174,7 +179,7 @@ def _facts(recording: xr.Dataset, series: traces.Series, heading: str) -> dict[s
     facts = {
         "Runs": f"{recording.sizes['run']:,}",
         "Channels": f"{channels}" + f", of which the first {shown} are drawn" * (shown < channels),
-        heading: f"{drawn}; {lost:,} not valid; {series.gaps:,} gaps",
+        heading: f"{drawn}; {lost:,} not valid; {series.gaps:,} gap{'s' * (series.gaps != 1)}",
         "Variables": ", ".join(map(str, recording.data_vars)),
     }
     return facts | ({"Seed": recording.attrs["seed"]} if "seed" in recording.attrs else {})

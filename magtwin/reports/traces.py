@@ -14,8 +14,12 @@ from twin.arrays import Floats
 
 _MOST_CHANNELS = 48
 _MOST_OTHERS = 3
+_MOST_NAMED = 4
 _FEW = 70  # Up to this many samples are marked one by one.
 _COLOURS = {"Bx": "C0", "By": "C1", "Bz": "C2"}
+# A legend above its axes and to the right, where it hides nothing.
+_ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
+_ABOVE |= {"ncols": _MOST_NAMED, "borderpad": 0, "columnspacing": 1}
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,10 @@ def draw_traces(figure: FigureBase, series: Series, title: str) -> None:
     _draw_field(rows[0], series)
     for axes, (name, clock, values) in zip(rows[1:], others, strict=True):
         unit, size = unit_for(values, values.attrs["units"])
-        axes.plot(*thinned(clock, values.values / size), **_style(len(clock)))
+        lines = axes.plot(*thinned(clock, values.values / size), **_style(len(clock)))
+        if len(lines) > 1 and values.dims[1] in values.coords:
+            names = map(str, values[values.dims[1]].values[:_MOST_NAMED])
+            axes.legend(lines[:_MOST_NAMED], [*names], **_ABOVE)
         label = name.removeprefix("reference_").replace("_", "\n")
         axes.set_ylabel(f"{label}\n({unit})", rotation=0, ha="right", va="center")
     rows[-1].set_xlabel("time (s)" if series.is_timed else series.along)
@@ -126,7 +133,8 @@ def draw_spectrum(axes: Axes, series: Series) -> None:
         if (good := np.isfinite(values)).any():
             even: Floats = np.interp(grid, clock[good], values[good])
             length = min(len(grid), max(len(grid) // 4, 256), 16_384)
-            frequency, power = welch(even, 1 / series.period, nperseg=length, detrend="linear")
+            options: Any = {"nperseg": length, "detrend": "linear"}  # which SciPy's stubs lack
+            frequency, power = welch(even, 1 / series.period, **options)
             powers.setdefault(component, []).append(power[1:])
     densities = {name: np.sqrt(np.mean(each, axis=0)) for name, each in powers.items()}
     unit, size = unit_for([np.median(it) * 10 for it in densities.values()], "T")
@@ -194,6 +202,5 @@ def _colour(component: str) -> str:
 
 
 def _legend(axes: Axes) -> None:
-    """Above the axes and to the right, where it hides nothing."""
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, borderpad=0, columnspacing=1)
+        axes.legend(**_ABOVE)

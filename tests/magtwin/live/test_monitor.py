@@ -8,6 +8,7 @@ import pytest
 import hil
 import magtwin
 import twin
+from magtwin.live.history import History
 from magtwin.live.monitor import Monitor
 from magtwin.live.prediction import expected_bench, predicted
 from twin.procedure import perform
@@ -63,6 +64,13 @@ def test_a_method_gets_whole_passes_and_calibration_but_no_truth():
     assert bench.withheld is not None and calibration.sizes["run"] == 3
     assert run["length"].item() >= 19
     assert not any(name.startswith("true_") for name in [*run, *calibration])
+
+
+def test_a_trace_is_not_drawn_across_a_pause():
+    history = History(seconds=10, longest_step=0.5)
+    for time_ in (0.0, 0.1, 2.0):
+        history.add(np.array([time_]), np.ones((1, 1)))
+    np.testing.assert_array_equal(history.of([0])[1][:, 0, 0], [1, 1, np.nan, 1])
 
 
 def test_a_failing_method_stops_nothing():

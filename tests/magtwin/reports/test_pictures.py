@@ -24,14 +24,16 @@ steps = [{ do = "acquire", duration_s = 50 }]
 
 
 def assert_legible(picture):
-    """Each plot names its units, and no label of a flat plot is cut off or lies on another."""
+    """Each plot names its units, and no label is cut off or lies on another."""
     with styled_figure(10, 8) as figure:
         picture.draw(figure)
         FigureCanvasAgg(figure).draw()
         texts = []
         for axes in figure.axes:
             assert "(" in axes.get_ylabel() or axes.get_ylabel() == "samples"
-            if axes.name != "3d":
+            if axes.name == "3d":
+                texts += [axes.xaxis.label, axes.yaxis.label, axes.zaxis.label]
+            else:
                 for axis in (axes.xaxis, axes.yaxis):
                     low, high = sorted(axis.get_view_interval())
                     ticks = [it for it in axis.get_major_ticks() if low <= it.get_loc() <= high]
