@@ -23,6 +23,7 @@ _UNIT = 50e-6  # T. The fit's parameters are the field over this.
 _ANY_FIELD = 200.0  # This prior only holds what no sensor sees.
 _USUAL_DIRECTION = np.array([[1, 2, -2]]) / 3
 _PATH_DETAIL = 0.01  # Of its length, as the sensors may turn along it.
+_VARIANTS = 400  # The interval is little else than their spread.
 _WORST_ERROR = 0.25
 
 
@@ -49,7 +50,7 @@ class _FromMagnetometers:
         if len(self._directions) == 1 and self._task.component != "total":
             raise InputError(f"total-field sensors cannot give the {self._task.component} field")
         self._background = Background(EmptyTwin(self._observer))
-        self._readout = Readout(self._observer)
+        self._readout = Readout(self._observer, variants=_VARIANTS)
         self._noise = self._readout.noise(self._background.covariance(0))
         # A magnitude does not add up: in a strong field, noise and other sources average out of it.
         self._mean = self._background.mean * np.tile(

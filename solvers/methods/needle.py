@@ -18,7 +18,7 @@ from twin.tasks import EstimateField
 
 _UNITS = 4000
 _LEAST_TOLERANCE, _LEAST_OFFSET = 1e-6, 1e-6
-_LEAST_SCATTER = 1e-3  # rad
+_LEAST_SCATTER, _USUAL_SCATTER = 1e-3, 0.03  # rad
 _OUTLIER = 6  # Standard deviations.
 _WORST_SCATTER, _WORST_ERROR, _MOST_OUTLIERS = np.radians(12), 0.25, 0.2
 
@@ -81,7 +81,9 @@ class FromNeedle:
             "args": (currents, np.cos(known), np.sin(known)),
             "scale": np.ones(len(self._mean)),
         }
-        fit = fit_model(self._misses, 0 * angle, self._start(currents, angle), **options)
+        fit = fit_model(
+            self._misses, 0 * angle, self._start(currents, angle), noise=_USUAL_SCATTER, **options
+        )
         # Friction has short tails, for which least squares beats a robust loss.
         scatter = 1.4826 * np.nanquantile(
             np.c_[abs(fit.residual), np.zeros(len(angle))], 0.5, axis=1
@@ -89,9 +91,9 @@ class FromNeedle:
         outliers = abs(fit.residual) > np.maximum(_OUTLIER * scatter, np.radians(8))[:, None]
         kept = np.where(outliers, np.nan, 0 * angle)
         if outliers.any():
-            fit = fit_model(self._misses, kept, fit.parameters, **options)
+            fit = fit_model(self._misses, kept, fit.parameters, noise=_USUAL_SCATTER, **options)
         # Beside flawless readings, the priors would be lost in rounding.
-        scatter = np.fmax(fit.noise, _LEAST_SCATTER)
+        scatter = np.fmax(fit.noise * _USUAL_SCATTER, _LEAST_SCATTER)
         fit = fit_model(self._misses, kept, fit.parameters, noise=scatter[:, None], **options)
         few = outliers.sum(axis=1) <= _MOST_OUTLIERS * np.isfinite(angle).sum(axis=1)
         # A field along every coil's own hardly shows in the angle.

@@ -12,7 +12,6 @@ from twin.arrays import Bools, Floats
 from twin.bench.draw import Draw
 from twin.sources.base import Source
 
-_VARIANTS = 48
 _STILL_FLOOR, _MOVING_FLOOR = 5e-4, 3e-3  # Of the signal: what no model of a bench holds.
 
 
@@ -20,9 +19,16 @@ class Readout:
     """The observer's features or, with `magnitudes`, their size at each sensor and place.
 
     `reach` is the length of path, in m, over which the rig's errors are taken as related.
+    The errors come from this many `variants` of the bench.
     """
 
-    def __init__(self, observer: Observer, magnitudes: bool = False, reach: float = np.inf) -> None:
+    def __init__(
+        self,
+        observer: Observer,
+        magnitudes: bool = False,
+        reach: float = np.inf,
+        variants: int = 48,
+    ) -> None:
         self.observer, self.magnitudes, bench = observer, magnitudes, observer.bench
         spots = observer.spot_of
         self._members = 1.0 * (spots[:, None] == np.arange(spots.max() + 1))
@@ -31,11 +37,11 @@ class Readout:
         self._floor = _MOVING_FLOOR if bench.rig.moves else _STILL_FLOOR
         # Errors of different sensors are unrelated, and the rig's fade with distance. With these
         # masks a few variants of the bench give a covariance of many features.
-        units = Draw.of(bench, independent("units", _VARIANTS))
+        units = Draw.of(bench, independent("units", variants))
         effects = {key.split(".")[0] for key in bench.effects()}
         sensor = np.tile(observer.sensor_of, observer.stations)[kept]
         travel = np.repeat(observer.station_travel, observer.channels)[kept]
-        variants = [
+        self._variants = [
             (
                 Heads.of(bench, observer.travel, observer.turn, units, rig=False),
                 sensor[:, None] == sensor,
@@ -43,11 +49,10 @@ class Readout:
         ]
         if "rig" in effects:
             sensors = {
-                k: it.taken(np.zeros(_VARIANTS, int)) for k, it in bench.typical.sensors.items()
+                k: it.taken(np.zeros(variants, int)) for k, it in bench.typical.sensors.items()
             }
             heads = Heads.of(bench, observer.travel, observer.turn, replace(units, sensors=sensors))
-            variants.append((heads, np.exp(-abs(travel[:, None] - travel) / reach)))
-        self._variants = variants
+            self._variants.append((heads, np.exp(-abs(travel[:, None] - travel) / reach)))
 
     def of(self, features: Floats) -> Floats:
         if not self.magnitudes:
@@ -79,7 +84,7 @@ class Readout:
         total = np.zeros((cases, self.size, self.size))
         for heads, mask in self._variants:
             apart = self.of(self.observer.ideal(source, cases, heads)) - ideal[:, None]
-            total += apart.mT @ apart * (mask / _VARIANTS)
+            total += apart.mT @ apart * (mask / apart.shape[1])
         diagonal = np.einsum("cii->ci", total)
         level = self.level(ideal)
         if self.observer.bench.rig.moves:  # A station's error follows the slope, not the value.

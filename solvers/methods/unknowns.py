@@ -34,7 +34,11 @@ class Unknowns:
         numbers = {k: getattr(source, k) for k, it in source.quantities().items() if it.varies}
         numbers = {k: it for k, it in numbers.items() if it is not None}
         varying = {k: it for k, it in numbers.items() if k == "position" or _varies(it).any()}
-        self._shapes = {key: it.shape[1:] for key, it in varying.items()}
+        ends = np.cumsum([it[0].size for it in varying.values()])
+        self._keys = {
+            key: (slice(end - it[0].size, end), it.shape[1:])
+            for (key, it), end in zip(varying.items(), ends, strict=True)
+        }
         self._logs = {key for key, it in varying.items() if key != "position" and (it > 0).all()}
         columns = [np.log(it) if key in self._logs else it for key, it in varying.items()]
         table = np.concatenate([it.reshape(prior.count, -1) for it in columns], axis=1)
@@ -55,17 +59,13 @@ class Unknowns:
 
     def source(self, parameters: Floats, base: Floats) -> Source:
         """The target for each row, before `strength` scales its field."""
-        parameters = np.nan_to_num(parameters).clip(-1e3, 1e3)
+        parameters = np.fmax(np.fmin(parameters, 1e3), -1e3)  # This turns NaN into a number too.
         free = len(self._components)
         table = self._mean + parameters[:, :free] @ self._components
-        borders = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes.values()])
         values = {}
-        for (key, shape), part in zip(
-            self._shapes.items(), np.split(table, borders[:-1], axis=1), strict=True
-        ):
-            values[key] = (np.exp(part.clip(-50, 50)) if key in self._logs else part).reshape(
-                -1, *shape
-            )
+        for key, (columns, shape) in self._keys.items():
+            part = table[:, columns].reshape(-1, *shape)
+            values[key] = np.exp(part.clip(-50, 50)) if key in self._logs else part
         turned = _product(_quaternions(parameters[:, free:-1] @ self._hinges), base)
         return self._typical.replace(**values, orientation=Rotation(turned, normalize=False))
 
@@ -78,8 +78,7 @@ class Unknowns:
 
     def fitted(self, key: str, parameters: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The values (row, n) of a key that varies, and their covariance."""
-        sizes = [np.prod(shape, dtype=int) for shape in self._shapes.values()]
-        own = np.repeat([it == key for it in self._shapes], sizes)
+        own = self._keys[key][0]
         free, slopes = len(self._components), self._components[:, own]
         values = self._mean[own] + parameters[:, :free] @ slopes
         spread = slopes.T @ covariance[:, :free, :free] @ slopes

@@ -58,7 +58,7 @@ def downhill(
 ) -> tuple[Floats, Floats]:
     """The minimum below each start and its cost, with independent errors of 1 / `weights`."""
     objective = _objective(model, values, weights, deviation, args, None)
-    return descend(objective, start, 20, least_gain=1e-2)[:2]
+    return descend(objective, start, 10, least_gain=1e-2)[:2]
 
 
 def fit_whitened(
