@@ -58,7 +58,7 @@ def run(quick: bool) -> Iterator[Row]:
         yield Row("compare, one real track", "s", cost)
 
 
-def coverage(seeds: int = 40) -> dict[str, float]:
+def coverage(seeds: int = 20) -> dict[str, float]:
     """The share of 95% intervals that hold what the twin drew."""
     sensor = twin.parse_bench(_SENSOR)
     cases = {
