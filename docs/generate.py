@@ -1,6 +1,7 @@
 """Writes the reference pages from the source: `python -m docs.generate`."""
 
 import ast
+import dataclasses
 import importlib
 import inspect
 import itertools
@@ -26,10 +27,12 @@ from twin.registry import Registry
 from twin.rigs import RIGS, Rig
 from twin.sensors import SENSORS, Sensor
 from twin.sources import SOURCES
+from twin.tables.options import TableOptions
 from twin.tasks import TASKS
 from twin.units import UNITS
 
 NOTICE = "<!-- Generated from the source by `python -m docs.generate`. -->"
+TABLE_OPTIONS = {f"`--{it.name.replace('_', '-')}`" for it in dataclasses.fields(TableOptions)}
 NOT_KEYS = {"document", "withheld", "orientation"}
 
 
@@ -39,6 +42,8 @@ def table(header: list[str], rows: Any) -> str:
 
 
 def prose(thing: Any) -> str:
+    if isinstance(thing, Registry):
+        return f"Kinds by name, which `register` adds to: {', '.join(thing.built_in)}."
     return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
 
 
@@ -128,11 +133,7 @@ def bench_keys() -> Iterator[str]:
     yield from ("## `[task]`", *kinds(TASKS))
 
 
-def options(name: str, app: App) -> Iterator[str]:
-    if app.default_command is None:
-        for child in [child for child in app if not child.startswith("-")]:
-            yield from options(f"{name} {child}", app[child])
-        return
+def option_rows(app: App) -> list[list[str]]:
     rows = []
     for argument in app.assemble_argument_collection(parse_docstring=True):
         if argument.show and not argument.children:
@@ -142,6 +143,18 @@ def options(name: str, app: App) -> Iterator[str]:
             shown = isinstance(info.default, str | int | float) and info.default is not False
             default = "required" if argument.required else str(info.default) if shown else ""
             rows.append([f"`{label}`", default, " ".join((argument.parameter.help or "").split())])
+    return rows
+
+
+def options(name: str, app: App) -> Iterator[str]:
+    if app.default_command is None:
+        for child in [child for child in app if not child.startswith("-")]:
+            yield from options(f"{name} {child}", app[child])
+        return
+    every = option_rows(app)
+    rows = [row for row in every if row[0] not in TABLE_OPTIONS]
+    if rows != every:
+        rows.append(["", "", "It also takes the [options for tables](tables.md#options)."])
     yield from (f"## `{name}`", prose(app.default_command), table(["", "Default", "Meaning"], rows))
 
 

@@ -28,6 +28,8 @@ _COARSE = 0.1  # a supply's error, as a share of a coil's typical current
 
 @dataclass
 class Finding:
+    """What `check` found of one device."""
+
     name: str
     backing: str
     protocol: str | None

@@ -173,6 +173,8 @@ class CurrentSource(Device):
 
 
 class AngleReader(Device):
+    """A needle, or whatever else gives one angle when it is asked."""
+
     role = "angle reader"
 
     def __init__(self, site: Site, read: Callable[[], float]) -> None:

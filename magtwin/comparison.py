@@ -70,6 +70,8 @@ def shown(value: float, unit: str, point: str) -> str:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Measures of a recording beside the same measures of its twin."""
+
     bench: Bench
     source: str
     measures: dict[str, Measure]

@@ -22,6 +22,8 @@ magtwin generate {_BENCH} --runs 1000 --out data"""
 
 @dataclass(frozen=True)
 class Demo:
+    """The demo's scores, and where its report is."""
+
     validation: Validation
     path: Path
     """The report."""

@@ -23,11 +23,15 @@ class Place(Part):
     """Where and when to take the Earth's field from a geomagnetic model."""
 
     latitude: Annotated[Floats, Quantity("angle", varies=False)]
+    """Geodetic."""
     longitude: Annotated[Floats, Quantity("angle", varies=False)]
+    """Positive east."""
     altitude: Annotated[Floats, Quantity("length", varies=False)] = default(0)
     """Above the WGS84 ellipsoid."""
     date: datetime.date | datetime.datetime
+    """UTC, unless it names a zone."""
     model: Literal["igrf", "wmm"] = "igrf"
+    """IGRF-14 or WMM2025."""
 
     @cached_property
     def field(self) -> Floats:
@@ -51,6 +55,7 @@ class Ambient(Part):
     field: FluxDensity | None = None
     """In the world's frame."""
     strength: Annotated[Floats, Quantity("field", at_least=0)] | None = None
+    """The magnitude, with `inclination` and `declination`."""
     inclination: Angle = default(0)
     """Of `strength`, positive downwards."""
     declination: Angle = default(0)
@@ -72,6 +77,7 @@ class Ambient(Part):
     site: Annotated[Floats, Quantity("field", at_least=0)] | None = None
     """RMS vertical field at z = 0 of a smooth anomaly that each unit draws; it fades upwards."""
     site_wavelengths: Annotated[Floats, Quantity("length", (2,), above=0)] = default((2, 8))
+    """That anomaly's shortest and longest wavelengths."""
     temperature: Annotated[Floats, Quantity("temperature change")] = default(0)
     """How much warmer it is than when the sensors were trimmed."""
     warming: Annotated[Floats, Quantity("temperature rate")] = default(0)

@@ -32,6 +32,8 @@ _LEADING = (
 
 @dataclass(frozen=True)
 class Budget:
+    """A method's scores with every effect on, and with each one off in turn."""
+
     runs: int
     baseline: Scores
     """With everything on."""

@@ -38,6 +38,8 @@ _PROCESSES = {
 
 @dataclass(frozen=True)
 class Bound:
+    """The best scores that the noise allows, alone and with the bench's other errors."""
+
     noise_alone: Scores
     """If all but the target and the white noise were known."""
     with_errors: Scores

@@ -19,6 +19,7 @@ _BUILT_IN = Path(__file__).parent / "builtin"
 
 
 def built_in_benches() -> list[str]:
+    """The names that `load_bench` knows."""
     return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
 
 

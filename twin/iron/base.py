@@ -20,18 +20,18 @@ Applied = Callable[[Floats, Ints], Floats]
 
 
 class Iron(Source):
-    """A body of linear soft iron. The defaults are those of mild steel in a weak field.
-
-    `saturation` is the polarisation J in T. It and `conductivity` only decide where the model is
-    refused. Remanence lies along the body's own axes: either `remanent_moment`, the moment in A·m²
-    with no field applied, or `remanence_ratio`, that moment over the size of the induced one.
-    """
+    """A body of linear soft iron. The defaults are those of mild steel in a weak field."""
 
     mu_r: Annotated[Floats, Quantity(at_least=1, at_most=1e12)] = default(200)
+    """The relative permeability."""
     conductivity: Annotated[Floats, Quantity("conductivity", at_least=0)] = default(6e6)
+    """Only decides when eddy currents matter, and the model is refused."""
     saturation: Annotated[Floats, Quantity("field", above=0)] = default(2.0)
+    """The polarisation J at saturation. Only decides when the model is refused."""
     remanent_moment: Moment | None = None
+    """The moment with no field applied, along its own axes."""
     remanence_ratio: Annotated[Floats, Quantity(shape=(3,))] | None = None
+    """Instead: that moment over the size of the induced one."""
 
     induced: ClassVar[bool] = True
 

@@ -29,6 +29,7 @@ def set_threads(count: int) -> None:
 
 
 def get_threads() -> int:
+    """How many threads the fields use."""
     return _threads
 
 

@@ -10,7 +10,7 @@ from twin.recording.layout import FORMAT_VERSION
 
 
 def save_recording(recording: xr.Dataset, path: PathLike, overwrite: bool = False) -> None:
-    """The file appears whole or not at all."""
+    """Write one netCDF-4 file, which appears whole or not at all."""
     with writing(path, overwrite) as partial:
         recording.to_netcdf(partial, engine="h5netcdf")
 

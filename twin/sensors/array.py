@@ -41,6 +41,7 @@ class SensorArray(Sensor):
     unit = "T"
 
     centre: Annotated[Floats, Quantity("length", (3,), varies=False)] = default((0, 0, 0))
+    """The middle of the array, in its mount's frame."""
     rotation: Annotated[Floats, Quantity("angle", (3,), varies=False)] = default((0, 0, 0))
     """A rotation vector that turns the whole array about its centre."""
     positions: Annotated[Floats, Quantity("length", (None, 3), varies=False)] | None = None

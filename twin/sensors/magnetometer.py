@@ -45,12 +45,14 @@ class Magnetometer(SensorArray):
     gain: Annotated[Floats, Quantity("fraction", _EACH_AXIS)] | None = None
     """The gain less 1."""
     gain_temperature: Annotated[Floats, Quantity("fraction per kelvin", _EACH_AXIS)] | None = None
+    """How the gain changes with `ambient.temperature`."""
     nonlinearity: Annotated[Floats, Quantity("fraction", _EACH_AXIS)] | None = None
     """A cubic term: the share of `range` that it adds at full scale."""
     carrier_residue: Annotated[Floats, Quantity("fraction")] | None = None
     """The share of the signal that a demodulator leaves on its carrier."""
     carrier_frequency: Frequency | None = None
     offset_temperature: Annotated[Floats, Quantity("field per kelvin", _EACH_AXIS)] | None = None
+    """How the offset changes with `ambient.temperature`."""
     drift: Annotated[Floats, Quantity("field rate", _EACH_AXIS)] | None = None
     """Steady drift of the offset within a run."""
     walk: Annotated[Floats, Quantity("field walk", _EACH_AXIS, at_least=0)] | None = None

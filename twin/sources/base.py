@@ -179,14 +179,12 @@ class Coil(Source):
 
 
 class Magnet(Source):
-    """A uniform permanent magnet, given by one of two vectors along its own axes.
-
-    `polarization` is J = µ0·M in tesla: the remanence Br of a data sheet, not the magnetisation M
-    in A/m. `moment` is M times the volume, in A·m².
-    """
+    """A uniform permanent magnet, given by one of two vectors along its own axes."""
 
     polarization: FluxDensity | None = None
+    """J = µ0·M along its own axes: a data sheet's remanence Br, not M in A/m."""
     moment: Moment | None = None
+    """Instead: M times the volume."""
 
     @property
     def volume(self) -> Floats:

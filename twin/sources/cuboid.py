@@ -15,6 +15,7 @@ class Cuboid(Magnet):
     """A uniformly polarised block whose full side lengths, along its own axes, are `size`."""
 
     size: Annotated[Floats, Quantity("length", (3,), above=0)]
+    """The full lengths of its sides."""
 
     @property
     def kernel(self) -> Kernel:

@@ -12,6 +12,7 @@ class HelmholtzPair(Loop):
     """Two loops on its own z axis, each of `turns`, one `radius` apart unless `spacing` says."""
 
     spacing: Length | None = None
+    """Between the two loops; the radius by default."""
 
     @property
     def local_moment(self) -> Floats:

@@ -20,6 +20,7 @@ class Polyline(Coil):
     """
 
     vertices: Annotated[Floats, Quantity("length", (None, 3))]
+    """Repeat the first to close the circuit."""
 
     @property
     def kernel(self) -> Kernel:

@@ -20,9 +20,13 @@ class SurfaceWave(Source):
     """
 
     amplitude: Annotated[Floats, Quantity("field")]
+    """At z = 0. It falls as exp(−kz)."""
     wavevector: Annotated[Floats, Quantity("wavenumber", (2,))] | None = None
+    """Along x and y."""
     wavelength: Annotated[Floats, Quantity("length", above=0)] | None = None
+    """With `azimuth`, instead of `wavevector`."""
     azimuth: Angle | None = None
+    """From x towards y."""
     phase: Angle = default(0)
 
     @property
