@@ -19,6 +19,7 @@ class Background:
     mean: Floats
     matrix: Floats
     """It acts on each station's channels, or on all of a run's values."""
+    noise: float
 
     def removed_from(self, runs: Floats) -> Floats:
         """(run, station, channel) to (run, station, column), or to (run, 1, column)."""
@@ -26,10 +27,14 @@ class Background:
         return (rows @ self.matrix).reshape(len(runs), -1, self.matrix.shape[1])
 
 
+def quiet_level(empty: Floats) -> float:
+    """The noise in the quieter mixtures of channels, which are those that show a target."""
+    return float(np.sqrt(np.quantile(_mixtures(empty)[0], _QUIET_SHARE)))
+
+
 def hushing(empty: Floats) -> Floats:
     """Turns the loud mixtures of channels, such as a rig's wobble, down to the quiet ones."""
-    noise = _fast_noise(empty).reshape(-1, empty.shape[2])
-    variances, directions = np.linalg.eigh(noise.T @ noise)
+    variances, directions = _mixtures(empty)
     if not (quiet := _QUIET_MARGIN * np.quantile(variances, _QUIET_SHARE)) > 0:
         return np.eye(len(variances))
     return np.asarray(directions * np.sqrt(quiet / np.maximum(variances, quiet)) @ directions.T)
@@ -57,6 +62,13 @@ def wiener_filter(empty: Floats, shapes: Floats) -> Floats:
     weighted = weighted.reshape(basis.shape)
     amounts = np.linalg.solve(basis.T @ weighted + np.eye(basis.shape[1]), weighted.T)
     return amounts[: shapes.shape[1]].T
+
+
+def _mixtures(empty: Floats) -> tuple[Floats, Floats]:
+    """The variances of the noise's principal mixtures of channels, and those mixtures."""
+    noise = _fast_noise(empty).reshape(-1, empty.shape[2])
+    variances, directions = np.linalg.eigh(noise.T @ noise / len(noise))
+    return variances.clip(0), directions
 
 
 def _fast_noise(empty: Floats) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from learn.network import Network
-from learn.networks.backgrounds import Background, hushing
+from learn.networks.backgrounds import Background, hushing, quiet_level
 from learn.networks.features import Signals, needs_background
 from learn.networks.layers import Novelty
 from learn.training.trainer import Examples, count_of, taken
@@ -73,13 +73,13 @@ class DefaultNetwork(Network):
 
     @abstractmethod
     def decoded(self, outputs: Tensors, inputs: Examples, recording: xr.Dataset) -> Arrays:
-        """The task's answers, with a row for each example."""
+        """The task's answers, with a row for each example, and any further `novelty`."""
 
     def calibrated(self, calibration: xr.Dataset | None) -> Background | None:
         if not needs_background(self.bench):
             return None
         empty = self.signals.of_empty(calibration)
-        return Background(empty.mean(axis=0), self.cleaning(empty))
+        return Background(empty.mean(axis=0), self.cleaning(empty), quiet_level(empty))
 
     def cleaning(self, empty: Floats) -> Floats:
         """The `matrix` of a unit's `Background`."""
@@ -91,7 +91,8 @@ class DefaultNetwork(Network):
         inputs = {name: values.nan_to_num(0, 0, 0) for name, values in inputs.items()}
         outputs = self.outputs(self.encoded(inputs))
         answers = self.decoded(outputs, inputs, recording)
-        answers["novelty"] = self.novelty(outputs["summary"]).numpy()
+        novelty = self.novelty(outputs["summary"]).numpy()
+        answers["novelty"] = np.maximum(novelty, answers.get("novelty", 0))
         answers = {name: values.astype(np.float64) for name, values in answers.items()}
         for values in answers.values():
             values[~usable] = np.nan

@@ -86,6 +86,22 @@ class MatchedFilters(nn.Module):
         return (runs - self.mean) @ self.filters
 
 
+class Ceiling(nn.Module):
+    """How loud a run's noise is, where 1 is well above any in training."""
+
+    levels: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("levels", torch.ones(columns))
+
+    def fit(self, training: Tensor) -> None:
+        self.levels = _NOVELTY_MARGIN * training.quantile(_FAMILIAR_SHARE, dim=0) + 1e-6
+
+    def forward(self, levels: Tensor) -> Tensor:
+        return (levels / self.levels).amax(1)
+
+
 class Novelty(nn.Module):
     """How far a run's summary lies from those of training, where 1 is the edge of the familiar.
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from learn.networks import features
 from learn.networks.backgrounds import Background, wiener_filter
 from learn.networks.base import Arrays, DefaultNetwork, Effort, Tensors, best_temperature
-from learn.networks.layers import MatchedFilters, Novelty, Scaling, perceptron, quiet_head
+from learn.networks.layers import Ceiling, MatchedFilters, Novelty, Scaling, perceptron, quiet_head
 from learn.training.trainer import Examples
 from solvers.methods.maps import posed_map
 from twin.arrays import Floats
@@ -38,7 +38,7 @@ class PoseNetwork(DefaultNetwork):
     moment_is_axial: Tensor
 
     def __init__(self, bench: Bench, width: int = 128, shapes: int | None = None) -> None:
-        """`shapes` is how many numbers tell a pass; by default, the twin shows how many it takes."""
+        """`shapes` is how many numbers tell a pass; by default, as many as the twin shows."""
         super().__init__(bench, width=width, shapes=shapes)
         assert isinstance(bench.task, Locate)
         self.signals = features.Signals(self.bench)
@@ -54,6 +54,7 @@ class PoseNetwork(DefaultNetwork):
             shapes = self.settings["shapes"] = found.shape[1]
             cleaned = features.needs_background(self.bench)
             self.filters, signals = MatchedFilters(shapes if cleaned else signals, shapes), shapes
+            self.noise_ceiling = Ceiling(2)
             self.effort = Effort(40_000, 800_000, 30, 256, 3e-3, 0.2)
         self.sizes = {"position": 3, "axis": 3, "outer": 6, "logs": 1 + len(self.map_keys or [])}
         self.sizes["class"] = self.classes
@@ -72,8 +73,15 @@ class PoseNetwork(DefaultNetwork):
         return wiener_filter(empty, self.shapes.double().numpy())
 
     def inputs(self, recording: xr.Dataset, background: Background | None) -> Arrays:
-        signal = self.signals.of(recording, background)
-        return {"signal": signal.reshape(len(signal), -1)}
+        raw = self.signals.of(recording)
+        signal = raw if background is None else background.removed_from(raw)
+        inputs = {"signal": signal.reshape(len(raw), -1)}
+        if not self.signals.passes:
+            return inputs
+        # Filters hide noise, so it is measured before them: the run's own, and its unit's.
+        steps = np.diff(raw - background.mean if background else raw, axis=1).reshape(len(raw), -1)
+        own, unit = np.median(abs(steps), axis=1), background.noise if background else 0
+        return inputs | {"noise": np.stack([own, np.full(len(raw), unit)], axis=1)}
 
     def targets(self, recording: xr.Dataset) -> Arrays:
         def known(key: str, size: int, needed: bool = False) -> Floats:
@@ -99,6 +107,7 @@ class PoseNetwork(DefaultNetwork):
     def fit_scaling(self, training: Examples, empty: Examples | None) -> None:
         if empty is not None and isinstance(self.filters, MatchedFilters):
             self.filters.fit(training["signal"], empty["signal"])
+            self.noise_ceiling.fit(training["noise"])
         self.input_scaling.fit(_shape_and_size(self.filters(training["signal"])))
         self.position_scaling.fit(training["position"])
         self.position_scale = self.position_scaling.spread.norm().clamp_min(1e-9)
@@ -155,6 +164,8 @@ class PoseNetwork(DefaultNetwork):
             "axis": axis,
             "covariance": root @ root.mT * self.error_scale * self.position_scale**2,
         }
+        if self.signals.passes:
+            answers["novelty"] = self.noise_ceiling(inputs["noise"])
         if self.moment_is_axial:
             answers["moment"] = axis * sizes[:, :1]
         if self.classes:

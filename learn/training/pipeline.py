@@ -26,12 +26,11 @@ from twin.files import PathLike
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tasks import EstimateField, Label, Locate
 
-MAX_EXAMPLE_VALUES = 1e9
+MAX_EXAMPLE_VALUES = 2e8
 
 _DEFAULT_KINDS = {Label: "label", Locate: "pose", EstimateField: "field"}
 _FEWEST_STEPS_PER_EPOCH = 20
 _EMPTY_RUNS = (100, 4000)
-_EXAMPLES_PER_RUN = 16  # Neighbouring samples of a moving target are nearly alike.
 _TICKS = 1000
 
 
@@ -197,7 +196,7 @@ def _examples(network: DefaultNetwork, units: Iterator[Unit]) -> Iterator[tuple[
             runs, inputs = batch.sizes["run"], as_tensors(network.inputs(batch, background))
             usable = is_finite(inputs).reshape(runs, -1)
             left_out = int((~usable.any(1)).sum())
-            stride = 1 + usable.sum(1, keepdim=True) // (_EXAMPLES_PER_RUN + 1)
+            stride = 1 + usable.sum(1, keepdim=True) // (sources.EXAMPLES_PER_RUN + 1)
             kept = (usable & (usable.cumsum(1) % stride == 0)).flatten()
             yield runs, taken(inputs | as_tensors(network.targets(batch)), kept), left_out
 

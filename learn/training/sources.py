@@ -17,12 +17,15 @@ from learn.networks.field import possible_fields
 from learn.training.splits import SplitLevel, split
 from twin.bench.bench import Bench
 from twin.errors import InputError
+from twin.simulation import simulate
 from twin.tasks import EstimateField
 
 FEWEST_RUNS = 10
 MAX_RUNS = 10**7
+EXAMPLES_PER_RUN = 16  # Neighbouring samples of a moving target are nearly alike.
 
 _SIMULATED_VALUES = 2e9  # About a minute of one core.
+_HELD_VALUES = 6e7
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 3000
 _ENOUGH_GROUPS = 20
 _FINGERPRINTS = 500
@@ -50,8 +53,7 @@ def from_twin(network: DefaultNetwork, runs: int | None, seed: int) -> Source:
             "give it a distribution"
         )
     if runs is None:
-        affordable = _SIMULATED_VALUES / bench.rehearsal.values_per_run
-        runs = int(np.clip(round(affordable, -3), 1000, network.effort.most_runs))
+        runs = _default_runs(network, bench)
     held_out, per_unit = _held_out_count(runs), bench.levels.runs_per_unit
     next_unit = -(-runs // per_unit) * per_unit
     return Source(
@@ -103,6 +105,17 @@ def empty_runs(bench: Bench, runs: int, seed: int) -> Iterator[Unit]:
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _default_runs(network: DefaultNetwork, bench: Bench) -> int:
+    """As many as time and memory allow, up to what the network can use."""
+    inputs = network.inputs(simulate(bench, 1), None).values()
+    examples = len(next(iter(inputs)))
+    kept, width = min(examples, EXAMPLES_PER_RUN), sum(it.size for it in inputs) / examples
+    affordable = min(
+        _SIMULATED_VALUES / bench.rehearsal.values_per_run, _HELD_VALUES / width / kept
+    )
+    return int(np.clip(round(affordable, -3), 1000, network.effort.most_runs / kept))
 
 
 def _held_out_count(runs: int) -> int:

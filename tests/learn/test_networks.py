@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+import learn
+import magtwin
+import twin
+from learn.networks.backgrounds import hushing, wiener_filter
+
+
+def scores(model, runs=300, bench=None):
+    return magtwin.validate(bench or model.bench, model, runs=runs, seed=1).scores
+
+
+def test_a_magnet_is_located_within_its_stated_error(locator):
+    bench = twin.load_bench("magnet-array", {"levels.placements_per_setup": 1})
+    found = scores(learn.load_model(locator), 1000, bench)
+    assert found["position_error_rms_m"] < 1.5e-3  # A guess misses by 22 mm.
+    assert 0.91 < found["position_coverage"] < 0.98
+    assert found["ok_share"] > 0.99
+
+
+def test_the_real_magnet_is_found_after_a_brief_training_on_the_twin(locator, data):
+    result = magtwin.validate("magnet-array", locator, on=data / "magnet-array" / "track1.csv")
+    assert result.scores["position_error_rms_m"] < 2e-3
+
+
+def test_passes_are_classified_and_located_on_new_units(classifier):
+    found = scores(classifier)
+    assert found["accuracy"] > 0.95
+    assert found["position_error_median_m"] < 0.03
+
+
+def test_samples_are_labelled(labeller):
+    found = scores(labeller)
+    assert found["class_accuracy"] > 0.93  # Saying "none" scores 0.66.
+    assert found["false_alarm_share"] < 0.02
+
+
+@pytest.mark.parametrize("microtesla", [30, 45])
+def test_the_field_is_estimated_whatever_it_is(microtesla, needle):
+    bench = twin.load_bench("galvanometer", {"ambient.strength_uT": microtesla})
+    found = scores(needle, 100, bench)
+    assert found["field_error_rms_T"] < 0.02 * microtesla * 1e-6
+    assert found["interval_coverage"] > 0.8
+
+
+@pytest.fixture(scope="module")
+def needle():
+    return learn.train("galvanometer", runs=800, epochs=8)
+
+
+def test_with_the_targets_field_off_a_network_only_guesses(passes):
+    def without_field(seed):
+        runs = twin.simulate(passes, 600, seed, calibration=True)
+        absent = passes.changed({"sources.ball.present": 0})
+        return runs.assign(B=twin.simulate(absent, 600, seed, calibration=True).B)
+
+    model = learn.train(without_field(0), epochs=5)
+    assert 0.26 < magtwin.validate(passes, model, on=without_field(1)).scores["accuracy"] < 0.41
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sources.magnet.position_mm": [10, 0, -120]},
+        {"sources.magnet.axis": [0, 0, 1]},
+        {"sources.magnet.present": 0},
+        {"sensors.array.noise_uT": 2000},
+    ],
+    ids=["far", "upside down", "absent", "noisy"],
+)
+def test_unfamiliar_input_is_flagged(locator, change):
+    runs = twin.simulate(twin.load_bench("magnet-array", change), 50)
+    assert learn.predict(locator, runs).ok.mean() < 0.1
+
+
+def test_unfamiliar_passes_are_flagged(passes, classifier, labeller):
+    runs = twin.simulate(passes.changed({"sensors.probe.noise_nT": 200}), 30, calibration=True)
+    assert learn.predict(classifier, runs).ok.mean() < 0.1
+    assert learn.predict(labeller, runs).ok.mean() < 0.1
+
+
+def test_the_wiener_filter_ignores_offsets_and_a_loud_stretch():
+    rng = np.random.default_rng(0)
+    shapes, amounts = 10 * rng.normal(size=(40 * 3, 4)), rng.normal(size=(200, 4))
+
+    def noise():
+        values = rng.normal(size=(200, 40, 3)) + 100 * rng.normal(size=(200, 1, 3))
+        values[:, :5] += 300 * rng.normal(size=(200, 5, 1))
+        return values
+
+    runs = noise().reshape(200, -1) + amounts @ shapes.T
+    assert np.std(runs @ wiener_filter(noise(), shapes) - amounts) < 0.1
+    assert np.std(runs @ np.linalg.pinv(shapes).T - amounts) > 0.5
+
+
+def test_hushing_leaves_quiet_mixtures_alone():
+    rng = np.random.default_rng(0)
+    matrix = hushing(rng.normal(size=(50, 40, 4)) + 100 * rng.normal(size=(50, 40, 1)))
+    np.testing.assert_allclose([1, -1, 0, 0] @ matrix, [1, -1, 0, 0], atol=0.01)
+    assert abs(np.ones(4) @ matrix).max() < 0.02
