@@ -24,6 +24,8 @@ def outcomes_on(
     outcomes, done = [], 0
     predict, ready_for = None, 0
     for batch in runs.batches:
+        if hasattr(method, "check_unseen"):
+            method.check_unseen(batch)
         public, answers = without_truth(batch), []
         for unit, part in [(0, public)] if together else _by_unit(public):
             if predict is None or unit != ready_for:

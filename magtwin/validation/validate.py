@@ -132,6 +132,8 @@ def validate(
     bench = load_bench(bench)
     task_of(bench)
     loaded = load_method(method)
+    if hasattr(loaded, "unseen_seed"):  # A network may have been trained on this seed's runs.
+        seed = loaded.unseen_seed(seed)
     outcomes = outcomes_on(bench, loaded, runs_on(bench, on, runs, seed, table), progress)
     where, scores = "a recording" if isinstance(on, xr.Dataset) else str(on), score(outcomes)
     result = Validation(
