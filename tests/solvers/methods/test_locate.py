@@ -1,0 +1,184 @@
+"""`physics` on locate tasks: the built-in benches, changed ones, and readings it must distrust."""
+
+import numpy as np
+import pytest
+
+import magtwin
+import solvers
+import twin
+from tests.solvers.fits.truth import field
+from twin.recording import without_truth
+
+ARRAY = twin.load_bench("magnet-array", {"levels.placements_per_setup": 1})
+COIL = twin.load_bench("coil-map")
+RIDING = {
+    "rig": {"kind": "track", "start_mm": [-10, 0, 0], "end_mm": [10, 0, 0]},
+    "sources.magnet.mount": "rig",
+    "procedure.steps": [{"do": "move", "speed_mm_s": 10}, {"do": "acquire"}],
+}
+
+
+def drawn(**distribution):
+    return distribution | {"per": "placement"}
+
+
+def dipole(strength):
+    places = drawn(uniform=[[-40, -40, -50], [40, 40, -20]])
+    return {"kind": "dipole", "moment_Am2": drawn(direction=strength), "position_mm": places}
+
+
+def answered(bench, actual, runs=60):
+    """What `physics` for `bench` says of runs of a bench that is changed by `actual`."""
+    recording = twin.simulate(bench.changed(actual), runs, seed=1)
+    answers = solvers.physics(bench)(without_truth(recording))
+    return answers, np.linalg.norm(answers["position"] - recording.true_position.values, axis=1)
+
+
+def test_it_reaches_the_bound_with_honest_ellipsoids():
+    scores = magtwin.validate(ARRAY, runs=400, seed=1).scores
+    assert 0.3e-3 < scores["position_error_rms_m"] < 0.5e-3
+    assert 0.92 < scores["position_coverage"] < 0.99
+    assert scores["ok_share"] > 0.99
+
+
+def test_it_recovers_a_dipole_from_the_textbook_formula():
+    flawless = ARRAY.changed(dict.fromkeys(ARRAY.effects(), "off"))
+    bench = flawless.changed({"sources.magnet": dipole({"uniform": [0.5, 2]})})
+    recording = without_truth(twin.simulate(bench, 1))
+    position, moment = np.array([0.012, -0.007, -0.031]), np.array([0.3, -0.5, 0.6])
+    recording.B[0, 0] = field(recording.position.values[::3], position, moment).ravel()
+    answers = solvers.physics(bench)(recording)
+    np.testing.assert_allclose(answers["position"][0], position, rtol=1e-4)
+    np.testing.assert_allclose(answers["moment"][0], moment, rtol=1e-4)
+    assert answers["ok"][0]
+
+
+def test_the_real_tracks_are_within_a_millimetre_uncalibrated(data):
+    scores = magtwin.validate("magnet-array", on=data / "magnet-array" / "track3.csv").scores
+    assert scores["position_error_rms_m"] < 1e-3
+    assert scores["ok_share"] == 1
+
+
+@pytest.mark.parametrize(("method", "limit"), [("physics", 0.3e-3), ("physics-signed", 0.15e-3)])
+def test_the_coil_is_found_and_mapped(method, limit):
+    scores = magtwin.validate(COIL, method, runs=100, seed=1).scores
+    assert scores["position_error_median_m"] < limit
+    assert scores["angle_error_median_rad"] < np.radians(1)
+    assert scores["map_ssim"] > 0.99
+
+
+def test_physics_reads_only_the_coils_magnitudes():
+    recording = without_truth(twin.simulate(COIL, 5))
+    flipped = recording.assign(B=recording.B * np.array([1, -1, -1, 1, -1, 1, 1, -1, 1]))
+    first, second = (solvers.physics(COIL)(it)["position"] for it in (recording, flipped))
+    np.testing.assert_allclose(first, second, rtol=1e-6)
+    assert not solvers.physics_signed(COIL)(flipped)["ok"].any()
+
+
+@pytest.mark.parametrize(
+    ("bench", "changes", "limit"),
+    [
+        (ARRAY, {"sensors.array.axes": "z"}, 1.3e-3),
+        (ARRAY, {"sensors.array.axes": "z", "sources.magnet.position_mm": [5, 3, -30]}, 1e-3),
+        (ARRAY, {"sensors.array.axes": "total", "ambient.strength_uT": 50}, 1.6e-3),
+        (ARRAY, {"ambient.field_uT": drawn(direction=500)}, 0.7e-3),
+        (ARRAY, RIDING | {"sensors.array.mount": "ground"}, 0.7e-3),
+        (COIL, {"sensors.drive": "off", "sensors.array.dropout_percent": 10}, 0.2e-3),
+    ],
+)
+def test_a_changed_bench_needs_no_code(bench, changes, limit):
+    scores = magtwin.validate(bench.changed(changes), "physics-signed", runs=30, seed=1).scores
+    assert scores["position_error_median_m"] < limit
+    assert scores["ok_share"] > 0.85
+
+
+def test_iron_is_magnetised_by_the_benchs_own_magnet():
+    places = drawn(uniform=[[-10, -10, -30], [10, 10, -20]])
+    changes = {
+        "sources.bias": {"kind": "dipole", "moment_Am2": [0, 0, 60], "position_mm": [0, 0, -130]},
+        "sources.magnet": {"kind": "iron-ball", "radius_mm": 8, "position_mm": places},
+        "procedure.calibration": {"runs": 10, "without": ["magnet"]},
+    }
+    scores = magtwin.validate(twin.load_bench("magnet-array", changes), runs=20).scores
+    assert scores["position_error_rms_m"] < 0.4e-3
+
+
+def test_the_drone_finds_the_shell(request):
+    scores = magtwin.validate(request.config.rootpath / "examples/drone.toml", runs=8).scores
+    assert scores["position_error_rms_m"] < 0.1
+    assert scores["ok_share"] == 1
+
+
+def test_a_magnet_far_from_where_the_bench_says_is_still_found():
+    above = drawn(uniform=[[-30, -30, 20], [30, 30, 40]])
+    answers, errors = answered(ARRAY, {"sources.magnet.position_mm": above}, 20)
+    assert answers["ok"].all()
+    assert errors.max() < 2e-3
+
+
+@pytest.mark.parametrize(
+    "actual",
+    [
+        {"sources.magnet.present": 0},
+        {"sources.other": dipole(0.8)},
+        {"sensors.array.range_mT": 0.5},
+    ],
+    ids=["pure noise", "a second source", "clipping that the bench does not state"],
+)
+def test_what_the_bench_does_not_explain_is_not_ok(actual):
+    assert not answered(ARRAY, actual)[0]["ok"].any()
+
+
+def test_clipped_readings_are_left_out_and_flagged():
+    bench = ARRAY.changed({"sensors.array.range_mT": 3})
+    answers, errors = answered(bench, {})
+    clipped = (abs(twin.simulate(bench, 60, seed=1).B.values) >= 3e-3).any(axis=(1, 2))
+    np.testing.assert_array_equal(answers["ok"], ~clipped)
+    assert np.median(errors[clipped]) < 0.6e-3
+
+
+def test_sensors_on_a_line_are_not_ok():
+    line = ARRAY.changed({"sensors.array.positions_mm": [[10 * i, 0, 0] for i in range(6)]})
+    assert not answered(line, {}, 10)[0]["ok"].any()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bench", [ARRAY, COIL], ids=repr)
+def test_a_bad_run_costs_no_other(bench):
+    recording, predict = without_truth(twin.simulate(bench, 5)), solvers.physics(bench)
+    before = predict(recording)["position"]
+    recording.B[0], recording.B[1], recording.B[2], recording.B[3, 0, 0] = np.nan, 0, 9.9e37, np.nan
+    after = predict(recording)
+    assert after["ok"].tolist() == [False, False, False, True, True]
+    assert np.isnan(after["position"][0]).all()
+    np.testing.assert_allclose(after["position"][4], before[4], rtol=1e-6)
+
+
+def test_a_start_finds_what_the_search_misses_and_a_bad_one_does_no_harm(monkeypatch):
+    recording, predict = twin.simulate(COIL, 20, seed=2), solvers.physics(COIL)
+    truth = recording.true_position.values
+
+    def found(start):
+        position = predict(without_truth(recording), start=start)["position"]
+        return (np.linalg.norm(position - truth, axis=1) < 1.5e-3).mean()
+
+    assert found({"position": truth[::-1] * 50}) >= 0.95
+    # A search that always offers its first draw leaves all to the start.
+    monkeypatch.setattr(
+        "solvers.methods.search._leaders", lambda gain, count: np.zeros((len(gain), count), int)
+    )
+    assert found({"position": np.nan * truth}) < 0.75
+    assert found({"position": truth + 1e-3, "axis": recording.true_axis.values}) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (RIDING, "mount = 'ground'"),
+        ({"sensors.array": {"positions_mm": "off", "grid": [40, 40], "pitch_mm": 5}}, "4,000"),
+        ({"task": "off"}, r"no \[task\]"),
+    ],
+)
+def test_what_it_cannot_do_is_refused(changes, cause):
+    with pytest.raises(twin.InputError, match=cause):
+        solvers.physics(ARRAY.changed(changes))
