@@ -1,5 +1,6 @@
 """The default network for estimating the ambient field."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -129,7 +130,8 @@ def _needle_of(bench: Bench) -> str | None:
 def _deflections(applied: Any, angle: Any) -> tuple[Any, Any]:
     """The tangent law's median estimate, and how each observation departs from that law."""
     single = np.where(applied == 0, np.nan, abs(applied / np.tan(angle)))
-    rough = np.ma.median(np.ma.masked_invalid(single), axis=1).filled(np.nan)
+    with warnings.catch_warnings(action="ignore"):  # A run with no reading gives NaN.
+        rough = np.nanmedian(single, axis=1)
     ideal = np.arctan(applied / rough[:, None])
     left = angle - ideal
     return rough, np.stack([ideal, left, left * np.sin(2 * ideal), left * np.cos(2 * ideal)], -1)

@@ -142,7 +142,8 @@ class PoseNetwork(DefaultNetwork):
         surprise = (surprise - precision.diagonal(dim1=1, dim2=2).log().sum(1)) * located
         # Classes differ mostly in their moment, which tells more of each run than its class does.
         size_weight = 0.3 if self.classes else 0.05
-        total = _distance(miss) + 0.15 * turns + size_weight * sizes + 1e-4 * surprise.mean()
+        total: Tensor = _distance(miss) + 0.15 * turns + size_weight * sizes
+        total = total + 1e-4 * surprise.mean()
         if self.classes:
             total = total + _CLASS_WEIGHT * functional.cross_entropy(
                 outputs["class"], batch["class"].long()

@@ -183,8 +183,10 @@ def _prepared(
 
     training = collected(given.training, given.training_runs)
     held_out = collected(given.held_out, given.held_out_runs)
-    empty = sources.empty_runs(network.bench, empty_runs, seed) if empty_runs else None
-    network.fit_scaling(training, empty and collected(empty, empty_runs))
+    empty = None
+    if empty_runs:
+        empty = collected(sources.empty_runs(network.bench, empty_runs, seed), empty_runs)
+    network.fit_scaling(training, empty)
     return network.encoded(training), network.encoded(held_out)
 
 
