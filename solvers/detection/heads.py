@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from solvers.detection.frames import ambient_field, in_carrier_frame, inverted
 from solvers.fits.layout import Layout
 from twin.arrays import Floats
 from twin.bench.bench import Bench
@@ -47,13 +48,15 @@ class Heads:
         else:
             draw = draw or bench.typical
             moving = carrier_pose(bench, np.tile(travel, len(draw)))
+        poses = {"ground": Pose.level(0 * moving.origin), "rig": moving}
+        if in_carrier_frame(bench):
+            poses = {"ground": inverted(moving), "rig": poses["ground"]}
         arrays = []
         for name in bench.magnetometers:
             sensor = draw.sensors[name]
             assert isinstance(sensor, Magnetometer)
-            pose = Pose.level(0 * moving.origin) if sensor.mount == "ground" else moving
-            arrays.append(_placed(sensor, pose, turn, len(draw)))
-        return cls(arrays, np.reshape(bench.typical.ambient.steady_field(), 3))
+            arrays.append(_placed(sensor, poses[sensor.mount], turn, len(draw)))
+        return cls(arrays, ambient_field(bench))
 
     @property
     def layout(self) -> Layout:

@@ -75,6 +75,16 @@ class Observer:
                 values = averaged(field, place, self._count) / self._mean(wave, place)
         return values[:, self._used].reshape(len(field), self.stations * self.channels)
 
+    def clipped(self, recording: xr.Dataset) -> Bools:
+        """The features (run, feature) with any reading at its sensor's range, which biases them."""
+        field = recording["B"].values
+        flat, shape = field.ravel(), (len(field), self.stations * self.channels)
+        peak = max(np.fmax.reduce(flat, initial=0), -np.fmin.reduce(flat, initial=0))
+        if peak < self._range.min():
+            return np.zeros(shape, bool)
+        share = averaged(1.0 * (abs(field) >= self._range), self._place(recording), self._count)
+        return np.asarray(share[:, self._used] > 0).reshape(shape)
+
     def ideal(
         self, source: Source, cases: int, heads: Heads | None = None, paired: bool = False
     ) -> Floats:
@@ -103,7 +113,7 @@ class Observer:
         return np.array([it.component == "total" for it in channels_of(self.bench)])
 
     @cached_property
-    def range(self) -> Floats:
+    def _range(self) -> Floats:
         """The reading from which each channel counts as clipped."""
 
         def limit(sensor: Magnetometer) -> float:

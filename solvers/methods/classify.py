@@ -15,8 +15,7 @@ from solvers.methods.answers import Answers
 from solvers.methods.by_fit import classify_by_fit, needs_fit
 from solvers.methods.cells import Cells, families_of
 from solvers.methods.prior import Prior
-from solvers.methods.readout import unclipped
-from solvers.methods.riding import rides
+from solvers.methods.riding import is_tracked
 from solvers.methods.rows import in_blocks
 from solvers.methods.strays import clutter_of
 from twin.arrays import Floats, Ints
@@ -32,8 +31,11 @@ _RUNS_AT_ONCE = 64
 
 
 def classify(bench: Bench, calibration: xr.Dataset | None) -> Predict:
-    if rides(bench):
-        raise InputError("physics can locate a target that rides the rig, but not classify it")
+    if is_tracked(bench):
+        raise InputError(
+            "physics cannot classify iron, or by total-field sensors, where the target rides a rig "
+            "that turns"
+        )
     if _needs_fit(bench):
         return classify_by_fit(bench, calibration)
     shared = _classifier(bench)
@@ -64,8 +66,8 @@ class Classifier:
     def predict(
         self, background: Background, recording: xr.Dataset, start: object = None
     ) -> Answers:
-        cleaned, clipped = unclipped(self.twin.observer, recording)
-        residuals, cells = background.residuals(cleaned), len(self._cells.draws)
+        residuals, cells = background.residuals(recording), len(self._cells.draws)
+        residuals[clipped := self.twin.observer.clipped(recording)] = np.nan
         # A run with no readings keeps these NaN.
         nothing = self._weighed(
             Matches(np.zeros((1, cells)), np.zeros((1, cells, 6)), np.zeros(1, bool))
@@ -83,7 +85,10 @@ class Classifier:
                 matches = whitening.kept["filter"](residuals[some][:, whitening.present])
                 for key, values in self._weighed(matches).items():
                     answers[key][some] = values
-        chances, answers["ok"] = answers["probabilities"], (answers["ok"] > 0) & ~clipped
+        chances, answers["ok"] = (
+            answers["probabilities"],
+            (answers["ok"] > 0) & ~clipped.any(axis=1),
+        )
         answers["class"] = chances.argmax(axis=1) + 0 * chances[:, 0]
         if self._labels:
             answers |= self._labels.at_samples(answers.pop("cover"), chances[:, 0], recording)

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
-from solvers.detection.averaging import path_length
+from solvers.detection.averaging import averaged, path_length
 from solvers.detection.background import Background, EmptyTwin
+from solvers.detection.lock_in import regressed
 from solvers.detection.observer import Observer
 from solvers.methods import Predict
 from solvers.methods.answers import Answers
-from solvers.methods.readout import Readout, unclipped
+from solvers.methods.readout import Readout
 from solvers.methods.whitened import downhill, fit_whitened
 from twin.arrays import Bools, Floats
 from twin.bench.bench import Bench
@@ -36,6 +37,24 @@ def estimate_field(bench: Bench) -> Predict:
     return FromNeedle(bench).predict
 
 
+class _AtNoCurrent(Observer):
+    """Where one or two coils step their currents, it reads what there would be with none.
+
+    Subtracting their nominal field instead would leave the sensors' errors on that field.
+    """
+
+    def features(self, recording: xr.Dataset) -> Floats:
+        features = super().features(recording)
+        if not 1 <= recording.sizes.get("coil", 0) <= 2:
+            return features
+        currents, place = recording["current"].values, self._place(recording)
+        slopes = regressed(
+            recording["B"].values, list(np.moveaxis(currents, 2, 0)), place, self._count
+        )
+        driven = np.einsum("krsc,rsk->rsc", slopes, averaged(currents, place, self._count))
+        return np.asarray(features - np.nan_to_num(driven[:, self._used]).reshape(features.shape))
+
+
 class _FromMagnetometers:
     """The uniform field that best explains the readings, less those of the bench's sources."""
 
@@ -45,7 +64,7 @@ class _FromMagnetometers:
         # A shift is a part of the field that is asked for, and no noise.
         if "ambient.shift" in bench.effects():
             bench = bench.changed({"ambient.shift": "off"})
-        self._observer = Observer(bench, detail=_PATH_DETAIL * path_length(bench))
+        self._observer = _AtNoCurrent(bench, detail=_PATH_DETAIL * path_length(bench))
         self._directions = _USUAL_DIRECTION if self._observer.is_total.all() else np.eye(3)
         if len(self._directions) == 1 and self._task.component != "total":
             raise InputError(f"total-field sensors cannot give the {self._task.component} field")
@@ -59,14 +78,14 @@ class _FromMagnetometers:
 
     @np.errstate(all="ignore")
     def predict(self, recording: xr.Dataset, start: object = None) -> Answers:
-        cleaned, clipped = unclipped(self._observer, recording)
-        values, step = self._observer.features(cleaned) - self._mean, self._readout.cases_at_once
+        values, step = self._observer.features(recording) - self._mean, self._readout.cases_at_once
+        values[clipped := self._observer.clipped(recording)] = np.nan
         parts = [self._fit(values[i : i + step]) for i in range(0, len(values), step)]
         field, error, explained = map(np.concatenate, zip(*parts, strict=True))
         return {
             "field": field,
             "interval": field[:, None] + ndtri([0.025, 0.975]) * error[:, None],
-            "ok": explained & ~clipped & (error < _WORST_ERROR * abs(field)),
+            "ok": explained & ~clipped.any(axis=1) & (error < _WORST_ERROR * abs(field)),
         }
 
     def _fit(self, values: Floats) -> tuple[Floats, Floats, Bools]:

@@ -11,8 +11,7 @@ from solvers.detection.matrices import matrix_power
 from solvers.methods import Predict
 from solvers.methods.answers import Answers, checked_answers
 from solvers.methods.locator import Locator
-from solvers.methods.readout import unclipped
-from solvers.methods.riding import each_sample, rides
+from solvers.methods.riding import each_sample, is_tracked
 from solvers.methods.rows import in_blocks, joined
 from solvers.methods.search import Catalogue
 from solvers.methods.unknowns import Guesses
@@ -31,7 +30,7 @@ _locator = lru_cache(maxsize=4)(Locator)
 
 def locate(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Predict:
     shared = _locator(bench, signed)
-    if rides(bench):
+    if is_tracked(bench):
         return each_sample(lambda empty: _Unit(shared, empty).predict, calibration)
     return _Unit(shared, calibration).predict
 
@@ -44,8 +43,11 @@ class _Unit:
     def predict(self, recording: xr.Dataset, start: Any = None) -> Answers:
         """`start` holds another method's answers, which are tried beside the search's own."""
         locator = self._locator
-        cleaned, clipped = unclipped(locator.observer, recording)
-        values = locator.readout.of(self._background.residuals(cleaned))
+        residuals, clipped = (
+            self._background.residuals(recording),
+            locator.observer.clipped(recording),
+        )
+        values = locator.readout.of(np.where(clipped, np.nan, residuals))
         hints, speeds = (
             self._hints(recording, start),
             locator.twin.speed_groups(recording["length"].values),
@@ -64,7 +66,7 @@ class _Unit:
         for found in answers.values():
             found[unread] = np.nan
         in_line = locator.layout.collinear and not locator.observer.bench.rig.moves
-        sound = ~clipped & (not in_line)
+        sound = ~clipped.any(axis=1) & (not in_line)
         return answers | {key: (answers[key] > 0) & sound for key in ("ok", "quiet")}
 
     def _hints(self, recording: xr.Dataset, start: Any) -> Floats:

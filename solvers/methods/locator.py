@@ -10,7 +10,7 @@ from solvers.methods.answers import Answers
 from solvers.methods.maps import source_map
 from solvers.methods.prior import Prior
 from solvers.methods.readout import Readout
-from solvers.methods.riding import rides, still_bench
+from solvers.methods.riding import is_tracked, still_bench
 from solvers.methods.search import Catalogue
 from solvers.methods.unknowns import Guesses, Unknowns
 from twin.arrays import Floats
@@ -30,19 +30,19 @@ class Locator:
         assert isinstance(bench.task, Locate)
         self.bench, self._has_map = bench, bench.task.map_area is not None
         self._standoff = Prior(bench, 512).standoff
-        watched = still_bench(bench) if rides(bench) else bench
+        watched = still_bench(bench) if is_tracked(bench) else bench
         self.observer = observer = Observer(watched, bench.task.target, self._standoff)
         magnitudes = not signed and observer.is_modulated and observer.sweeps > 1
         self.twin, self.layout = EmptyTwin(observer), observer.heads.layout
         self.readout = Readout(observer, magnitudes, reach=10 * self._standoff)
-        self.usual = self._catalogue(8192, loose=rides(bench))
+        self.usual = self._catalogue(8192, loose=is_tracked(bench))
         spare = self.readout.size - len(self.usual.unknowns.deviation)
         self.is_ample = spare >= _AMPLE and not self.layout.collinear
 
     @cached_property
     def thorough(self) -> Catalogue:
         """For runs that the usual fit fails. Given enough values, the target may be anywhere."""
-        return self._catalogue(32768, loose=self.is_ample or rides(self.bench))
+        return self._catalogue(32768, loose=self.is_ample or is_tracked(self.bench))
 
     @cached_property
     def rivals(self) -> Floats | None:

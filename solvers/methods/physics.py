@@ -30,12 +30,16 @@ def _for_task(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Pre
         from solvers.methods.field import estimate_field
 
         return estimate_field(bench)
-    if isinstance(task, Classify):
-        from solvers.methods.classify import classify
+    if not isinstance(task, Locate):
+        raise InputError(f"physics has no method for the task {type(task).__name__}")
+    from solvers.detection.frames import in_carrier_frame
+    from solvers.methods.classify import classify
+    from solvers.methods.locate import locate
+    from solvers.methods.riding import in_world
 
-        return classify(bench, calibration)
-    if isinstance(task, Locate):
-        from solvers.methods.locate import locate
-
-        return locate(bench, calibration, signed)
-    raise InputError(f"physics has no method for the task {type(task).__name__}")
+    predict = (
+        classify(bench, calibration)
+        if isinstance(task, Classify)
+        else locate(bench, calibration, signed)
+    )
+    return in_world(bench, predict) if in_carrier_frame(bench) else predict

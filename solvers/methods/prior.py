@@ -8,6 +8,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from solvers.detection.averaging import path_length
+from solvers.detection.frames import ambient_field, in_carrier_frame
+from solvers.detection.heads import Heads
 from solvers.fits.layout import Layout
 from twin.arrays import Floats, Ints
 from twin.bench.bench import Bench
@@ -31,9 +33,10 @@ def independent(name: str, count: int) -> Streams:
 
 
 class Prior:
-    """`count` draws of the target, in the world's frame.
+    """`count` draws of the target, in the world's frame or, if `in_carrier_frame`, in that.
 
-    One that rides the rig is drawn anywhere along the path. One whose place is withheld, as it
+    Otherwise one that rides the rig is drawn anywhere along the path.
+    One whose place is withheld, as it
     would give the answer away, is drawn anywhere around the sensors. If `loose`, it may lie
     anywhere and point any way, whatever the bench says. Where a mirror image reads the same to
     `layout`, such draws keep to the side that the bench gives, or else below.
@@ -55,7 +58,8 @@ class Prior:
         source = placed.source.broadcast_to((count,))
         self.is_loose = loose
         withheld = any(key.startswith(f"sources.{self.name}.") for key in bench.withheld or [])
-        if placed.mount == "rig":
+        self._on_carrier = in_carrier_frame(bench)
+        if placed.mount == "rig" and not self._on_carrier:
             travel = streams.uniform("travel", "run") * rig.path_length()
             source = carried(source, rig.path(travel, Samples.once(travel)))
         if withheld or loose:
@@ -104,17 +108,19 @@ class Prior:
         fixed = [
             typical.sources[name].source
             for name, it in self.bench.sources.items()
-            if not (it.source.induced or it.is_driven or it.mount == "rig")
+            if not (it.source.induced or it.is_driven or it.mount == "rig" or self._on_carrier)
             and isinstance(it.source.position, np.ndarray)
             and typical.sources[name].is_present.all()
         ]
-        return [UniformField(field=np.reshape(typical.ambient.steady_field(), 3)), *fixed]
+        return [UniformField(field=ambient_field(self.bench)), *fixed]
 
     @cached_property
     def sensor_points(self) -> Floats:
         """(point, 3): where the sensors go."""
         length = path_length(self.bench)
         travel = np.linspace(0, length, _PATH_POINTS if length else 1)
+        if self._on_carrier:
+            return np.unique(Heads.of(self.bench, travel, 0 * travel).layout.sensors, axis=0)
         heads = [sensor_heads(self.bench, name, travel)[0] for name in self.bench.magnetometers]
         return np.concatenate([points.reshape(-1, 3) for points in heads])
 

@@ -3,16 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 
 from solvers.detection.heads import Heads
 from solvers.detection.observer import Observer
 from solvers.methods.prior import independent
-from twin.arrays import Bools, Floats
+from twin.arrays import Floats
 from twin.bench.draw import Draw
 from twin.sources.base import Source
 
-_STILL_FLOOR, _MOVING_FLOOR = 5e-4, 3e-3  # Of the signal: what no model of a bench holds.
+_STILL_FLOOR, _MOVING_FLOOR = 2e-3, 3e-3  # Of the signal: what no model of a bench holds.
 
 
 class Readout:
@@ -96,17 +95,3 @@ class Readout:
     def cases_at_once(self) -> int:
         points = self._variants[0][0].cases_at_once
         return max(1, min(points, 2_000_000 // self.size**2))
-
-
-def unclipped(observer: Observer, recording: xr.Dataset) -> tuple[xr.Dataset, Bools]:
-    """The recording with NaN for readings at a sensor's range, and which runs had any."""
-    field = recording["B"].values
-    if field.shape[2] != observer.channels or np.isinf(observer.range).all():
-        return recording, np.zeros(len(field), bool)
-    flat = field.reshape(len(field), -1)
-    peak = np.fmax(np.fmax.reduce(flat, 1, initial=0), -np.fmin.reduce(flat, 1, initial=0))
-    if not (peak >= observer.range.min()).any():
-        return recording, np.zeros(len(field), bool)
-    clipped = abs(field) >= observer.range
-    cleaned = recording.assign(B=(recording["B"].dims, np.where(clipped, np.nan, field)))
-    return cleaned, np.asarray(clipped.any(axis=(1, 2)))

@@ -1,4 +1,4 @@
-"""A target that rides the rig past still sensors: each sample is located by itself."""
+"""A target that rides the rig past still sensors: its answers are for each sample."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,16 +6,38 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from solvers.detection.averaging import smoothed_travel
+from solvers.detection.frames import in_carrier_frame, rides
 from solvers.methods import Predict
 from solvers.methods.answers import Answers
 from twin.bench.bench import Bench
 from twin.errors import InputError
+from twin.ideal import carrier_pose
+from twin.poses import rotate
 from twin.tasks import Locate
 
 
-def rides(bench: Bench) -> bool:
-    assert isinstance(bench.task, Locate)
-    return bench.rig.moves and bench.sources[bench.task.target].mount == "rig"
+def is_tracked(bench: Bench) -> bool:
+    """Whether each sample is located by itself."""
+    return rides(bench) and not in_carrier_frame(bench)
+
+
+def in_world(bench: Bench, on_carrier: Predict) -> Predict:
+    """From a method that answers in the carrier's frame, one with a pose for each sample."""
+
+    def predict(recording: xr.Dataset, start: object = None) -> Answers:
+        answers, travel = dict(on_carrier(recording)), smoothed_travel(bench, recording)
+        pose = carrier_pose(bench, np.nan_to_num(travel).ravel())
+        turn = pose.rotation.reshape(*travel.shape, 3, 3)
+        for key in answers.keys() & {"position", "axis", "moment"}:
+            answers[key] = rotate(turn, answers[key][:, None])
+        answers["position"] += pose.origin.reshape(*travel.shape, 3)
+        if "covariance" in answers:
+            answers["covariance"] = turn @ answers["covariance"][:, None] @ turn.mT
+        answers.pop("map", None)
+        return answers
+
+    return predict
 
 
 def still_bench(bench: Bench) -> Bench:

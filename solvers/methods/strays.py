@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from solvers.detection.clutter import Clutter
+from solvers.detection.frames import rides
 from solvers.detection.observer import Observer
 from solvers.methods.prior import Prior
 from twin.arrays import Floats, Ints
@@ -20,7 +21,7 @@ def clutter_of(observer: Observer) -> Clutter | None:
     """The strongest such source. Any other is left to the background's covariance."""
     bench = observer.bench
     names = [name for name in _wandering(bench) if name != observer.target]
-    if not names or observer.is_modulated:
+    if not names or observer.is_modulated or rides(bench):
         return None
 
     def signals(prior: Prior, draws: Ints) -> Floats:

@@ -92,3 +92,23 @@ def test_a_near_target_that_turns_is_classified_by_its_fit():
     scores = magtwin.validate(twin.load_bench("coil-map", changes), runs=60).scores
     assert scores["accuracy"] > 0.97
     assert scores["ok_share"] > 0.97
+
+
+def test_a_target_may_ride_past_sensors_on_the_ground():
+    bench = twin.parse_bench("""
+        ambient = { strength_uT = 50, inclination_deg = 60 }
+        rig = { kind = "track", start_m = [-12, 0, 0.8], end_m = [12, 5, 0.8] }
+        procedure.steps = [{ do = "move", speed_m_s = 10 }, { do = "acquire" }]
+        task = { kind = "classify", target = "vehicle", by = "radius" }
+        sensors.pair = { preset = "rm3100", mount = "ground", positions_m = [[0, 5, 0], [1, 5, 0]] }
+        [sources.vehicle]
+        kind = "iron-ball"
+        mount = "rig"
+        radius_m = { choice = [0.3, 0.4, 0.7], per = "placement" }
+        present = { choice = [0, 1], per = "placement" }
+        position_m = [0, { uniform = [-0.3, 0.3], per = "placement" }, 0]
+    """)
+    scores = magtwin.validate(bench, runs=60).scores
+    assert scores["accuracy"] > 0.97
+    assert scores["ok_share"] > 0.97
+    assert scores["position_error_median_m"] < 0.06

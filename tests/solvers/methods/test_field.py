@@ -24,6 +24,16 @@ MAGNETOMETER = twin.parse_bench("""
     offset_nT = { normal = [0, 200], per = "unit" }
     mounting_deg = { normal = [0, 1], per = "unit" }
 """)
+STEPPED_COIL = {
+    "supplies.supply.limit_A": 1,
+    "sources.coil": {"kind": "loop", "radius_m": 0.1, "turns": 99, "axis": [0, 1, 0]},
+    "sources.coil.supply": "supply",
+    "procedure.steps": [
+        {"do": "acquire", "duration_s": 0.5},
+        {"do": "current", "to_A": 1},
+        {"do": "acquire", "duration_s": 0.5},
+    ],
+}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +43,7 @@ MAGNETOMETER = twin.parse_bench("""
         (GALVANOMETER, {"ambient.declination_deg": 25, "ambient.strength_uT": 18}, 0.17e-6),
         (GALVANOMETER, dict.fromkeys(GALVANOMETER.effects(), "off"), 0.17e-6),
         (MAGNETOMETER, {}, 0.85e-6),
+        (MAGNETOMETER, STEPPED_COIL, 0.85e-6),
         (MAGNETOMETER, {"sensors.one.axes": "total", "task.component": "total"}, 0.6e-6),
     ],
 )

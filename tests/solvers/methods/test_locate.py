@@ -82,7 +82,7 @@ def test_physics_reads_only_the_coils_magnitudes():
         (ARRAY, {"sensors.array.axes": "z", "sources.magnet.position_mm": [5, 3, -30]}, 1e-3),
         (ARRAY, {"sensors.array.axes": "total", "ambient.strength_uT": 50}, 1.6e-3),
         (ARRAY, {"ambient.field_uT": drawn(direction=500)}, 0.7e-3),
-        (ARRAY, RIDING | {"sensors.array.mount": "ground"}, 0.7e-3),
+        (ARRAY, RIDING | {"sensors.array.mount": "ground", "rig.play_mm": 2}, 0.7e-3),
         (COIL, {"sensors.drive": "off", "sensors.array.dropout_percent": 10}, 0.2e-3),
     ],
 )
@@ -101,6 +101,23 @@ def test_iron_is_magnetised_by_the_benchs_own_magnet():
     }
     scores = magtwin.validate(twin.load_bench("magnet-array", changes), runs=20).scores
     assert scores["position_error_rms_m"] < 0.4e-3
+
+
+def test_a_magnet_on_an_arm_is_found_past_large_offsets_and_clipping():
+    bench = twin.parse_bench("""
+        rig = { kind = "arm", radius_mm = 40, pivot_mm = [0, 0, 60] }
+        procedure.steps = [{ do = "move", speed_mm_s = 200 }, { do = "acquire" }]
+        task = { kind = "locate", target = "magnet" }
+        sensors.corners = { preset = "lis3mdl", mount = "ground", grid = [2, 2], pitch_mm = 80 }
+        [sources.magnet]
+        kind = "dipole"
+        moment_Am2 = [0, 0, 0.5]
+        mount = "rig"
+        position_mm = { uniform = [[-10, -10, -10], [10, 10, 10]], per = "placement" }
+    """)
+    scores = magtwin.validate(bench, runs=30).scores
+    assert scores["position_error_rms_m"] < 0.1e-3
+    assert 0.2 < scores["ok_share"] < 0.8
 
 
 def test_the_drone_finds_the_shell(request):
@@ -174,7 +191,7 @@ def test_a_start_finds_what_the_search_misses_and_a_bad_one_does_no_harm(monkeyp
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        (RIDING, "mount = 'ground'"),
+        (RIDING | {"rig.play_mm": 2}, "mount = 'ground'"),
         ({"sensors.array": {"positions_mm": "off", "grid": [40, 40], "pitch_mm": 5}}, "4,000"),
         ({"task": "off"}, r"no \[task\]"),
     ],
