@@ -13,7 +13,7 @@ from torch import Tensor
 from learn.network import Network
 from learn.networks.backgrounds import Background, hushing, quiet_level
 from learn.networks.features import Signals, needs_background
-from learn.networks.layers import Novelty
+from learn.networks.layers import Ceiling, Novelty
 from learn.training.trainer import Examples, count_of, taken
 from twin.arrays import Floats
 
@@ -40,11 +40,13 @@ class DefaultNetwork(Network):
     """A network that `learn.train` can build from any bench with its task.
 
     A run becomes `inputs`, which fixed layers turn into `encoded` ones. `forward` takes those, and
-    its outputs include a `summary` for the `novelty`.
+    its outputs include a `summary` for the `novelty`. Averaging hides noise from that, so inputs
+    may also hold levels of `noise`, for the `noise_ceiling`.
     """
 
     effort: Effort
     novelty: Novelty
+    noise_ceiling: Ceiling
     signals: Signals
     needs_empty_runs = False
 
@@ -73,7 +75,7 @@ class DefaultNetwork(Network):
 
     @abstractmethod
     def decoded(self, outputs: Tensors, inputs: Examples, recording: xr.Dataset) -> Arrays:
-        """The task's answers, with a row for each example, and any further `novelty`."""
+        """The task's answers, with a row for each example."""
 
     def calibrated(self, calibration: xr.Dataset | None) -> Background | None:
         if not needs_background(self.bench):
@@ -91,8 +93,10 @@ class DefaultNetwork(Network):
         inputs = {name: values.nan_to_num(0, 0, 0) for name, values in inputs.items()}
         outputs = self.outputs(self.encoded(inputs))
         answers = self.decoded(outputs, inputs, recording)
-        novelty = self.novelty(outputs["summary"]).numpy()
-        answers["novelty"] = np.maximum(novelty, answers.get("novelty", 0))
+        novelty = self.novelty(outputs["summary"])
+        if "noise" in inputs:
+            novelty = novelty.maximum(self.noise_ceiling(inputs["noise"]))
+        answers["novelty"] = novelty.numpy()
         answers = {name: values.astype(np.float64) for name, values in answers.items()}
         for values in answers.values():
             values[~usable] = np.nan
@@ -108,6 +112,8 @@ class DefaultNetwork(Network):
         outputs = self.outputs(held_out)
         known = taken(training, slice(None, None, 1 + count_of(training) // _NOVELTY_EXAMPLES))
         self.novelty.fit(self.outputs(known)["summary"], outputs["summary"])
+        if "noise" in known:
+            self.noise_ceiling.fit(known["noise"])
         self.fit_uncertainty(outputs, held_out)
 
 

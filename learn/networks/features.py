@@ -95,6 +95,12 @@ def needs_background(bench: Bench) -> bool:
     return calibration.runs > 0 and getattr(bench.task, "target", None) in calibration.without
 
 
+def roughness(values: Floats) -> Floats:
+    """The noise (run, 1) of (run, step, column), by a measure in which a target hardly shows."""
+    steps = np.diff(values, axis=1, prepend=values[:, -1:]).reshape(len(values), -1)
+    return np.asarray(np.median(abs(steps), axis=1, keepdims=True))
+
+
 def speed(bench: Bench, recording: xr.Dataset) -> Floats:
     """The mean speed of each run."""
     travel, time = measured_travel(bench, recording), recording["time"].values

@@ -11,7 +11,7 @@ from torch import Tensor
 from learn.networks import features
 from learn.networks.backgrounds import Background
 from learn.networks.base import Arrays, DefaultNetwork, Effort, Tensors
-from learn.networks.layers import Novelty, Scaling, perceptron, quiet_head
+from learn.networks.layers import Ceiling, Novelty, Scaling, perceptron, quiet_head
 from learn.training.trainer import Examples
 from twin.bench.bench import Bench
 from twin.errors import InputError
@@ -41,7 +41,7 @@ class FieldNetwork(DefaultNetwork):
         self.each = perceptron(columns, width, width)
         self.whole = perceptron(width + columns, 64, 64)
         self.head, self.error_head = quiet_head(64, 1), quiet_head(64, 1)
-        self.novelty = Novelty(width + columns)
+        self.novelty, self.noise_ceiling = Novelty(width + columns), Ceiling(1)
         self.register_buffer("error_scale", torch.ones(()))
 
     def inputs(self, recording: xr.Dataset, background: Background | None) -> Arrays:
@@ -59,11 +59,15 @@ class FieldNetwork(DefaultNetwork):
             if angle is None:
                 rough = np.sqrt(np.square(field).mean(axis=(1, 2)))
                 observed = field / rough[:, None, None]
+                noise = features.roughness(observed)
             else:
                 rough, observed = _deflections(field[..., 0], np.take_along_axis(angle, chosen, 1))
+                by_deflection = observed[..., :1].argsort(axis=1)
+                noise = features.roughness(np.take_along_axis(observed[..., 1:2], by_deflection, 1))
         # Fewer readings than in training would be less certain than it says.
         enough = counts[:, 0] >= self.observations / 2
-        return {"observed": observed, "rough": np.where(enough, rough, np.nan)[:, None]}
+        rough = np.where(enough, rough, np.nan)[:, None]
+        return {"observed": observed, "rough": rough, "noise": noise}
 
     def targets(self, recording: xr.Dataset) -> Arrays:
         return {"field": features.truth(recording, "field", 1, False, True)}

@@ -9,7 +9,7 @@ from torch.nn import functional
 from learn.networks import features
 from learn.networks.backgrounds import Background
 from learn.networks.base import Arrays, DefaultNetwork, Effort, Tensors, best_temperature
-from learn.networks.layers import Novelty, Scaling, quiet_head, whitener
+from learn.networks.layers import Ceiling, Novelty, Scaling, quiet_head, whitener
 from learn.training.trainer import Examples
 from twin.arrays import Floats
 from twin.bench.bench import Bench
@@ -59,12 +59,14 @@ class LabelNetwork(DefaultNetwork):
         self.context, self.mix = nn.Linear(width, width), nn.Linear(width, width)
         self.head, self.none = quiet_head(width, len(self.reaches)), quiet_head(width, 1)
         self.novelty = Novelty(width + 2 * (2 * channels + 1))
+        self.noise_ceiling = Ceiling(1)
 
     def inputs(self, recording: xr.Dataset, background: Background | None) -> Arrays:
         profiles = self.signals.of(recording, background)
         with np.errstate(divide="ignore", invalid="ignore"):
             log_speed = np.log(features.speed(self.bench, recording))
-        return {"signal": profiles, "log_speed": log_speed[:, None]}
+        noise = features.roughness(profiles)
+        return {"signal": profiles, "log_speed": log_speed[:, None], "noise": noise}
 
     def targets(self, recording: xr.Dataset) -> Arrays:
         """The class, and its centre in bins, as read from the labels."""

@@ -78,10 +78,9 @@ class PoseNetwork(DefaultNetwork):
         inputs = {"signal": signal.reshape(len(raw), -1)}
         if not self.signals.passes:
             return inputs
-        # Filters hide noise, so it is measured before them: the run's own, and its unit's.
-        steps = np.diff(raw - background.mean if background else raw, axis=1).reshape(len(raw), -1)
-        own, unit = np.median(abs(steps), axis=1), background.noise if background else 0
-        return inputs | {"noise": np.stack([own, np.full(len(raw), unit)], axis=1)}
+        own = features.roughness(raw - background.mean if background else raw)
+        units = np.full_like(own, background.noise if background else 0)
+        return inputs | {"noise": np.concatenate([own, units], axis=1)}
 
     def targets(self, recording: xr.Dataset) -> Arrays:
         def known(key: str, size: int, needed: bool = False) -> Floats:
@@ -107,7 +106,6 @@ class PoseNetwork(DefaultNetwork):
     def fit_scaling(self, training: Examples, empty: Examples | None) -> None:
         if empty is not None and isinstance(self.filters, MatchedFilters):
             self.filters.fit(training["signal"], empty["signal"])
-            self.noise_ceiling.fit(training["noise"])
         self.input_scaling.fit(_shape_and_size(self.filters(training["signal"])))
         self.position_scaling.fit(training["position"])
         self.position_scale = self.position_scaling.spread.norm().clamp_min(1e-9)
@@ -165,8 +163,6 @@ class PoseNetwork(DefaultNetwork):
             "axis": axis,
             "covariance": root @ root.mT * self.error_scale * self.position_scale**2,
         }
-        if self.signals.passes:
-            answers["novelty"] = self.noise_ceiling(inputs["noise"])
         if self.moment_is_axial:
             answers["moment"] = axis * sizes[:, :1]
         if self.classes:

@@ -34,6 +34,7 @@ def test_samples_are_labelled(labeller):
     found = scores(labeller)
     assert found["class_accuracy"] > 0.93  # Saying "none" scores 0.66.
     assert found["false_alarm_share"] < 0.02
+    assert found["ok_share"] > 0.98
 
 
 @pytest.mark.parametrize("microtesla", [30, 45])
@@ -42,6 +43,7 @@ def test_the_field_is_estimated_whatever_it_is(microtesla, needle):
     found = scores(needle, 100, bench)
     assert found["field_error_rms_T"] < 0.02 * microtesla * 1e-6
     assert found["interval_coverage"] > 0.8
+    assert found["ok_share"] > 0.98
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +80,11 @@ def test_unfamiliar_passes_are_flagged(passes, classifier, labeller):
     runs = twin.simulate(passes.changed({"sensors.probe.noise_nT": 200}), 30, calibration=True)
     assert learn.predict(classifier, runs).ok.mean() < 0.1
     assert learn.predict(labeller, runs).ok.mean() < 0.1
+
+
+def test_a_shaky_needle_is_flagged(needle):
+    runs = twin.simulate(twin.load_bench("galvanometer", {"sensors.angle.noise_deg": 10}), 20)
+    assert not learn.predict(needle, runs).ok.any()
 
 
 def test_the_wiener_filter_ignores_offsets_and_a_loud_stretch():
