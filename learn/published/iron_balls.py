@@ -37,7 +37,8 @@ class FluxNetwork(Network):
         self.register_buffer("spread", torch.ones(sensors, 4))
 
     def forward(self, tensors: Tensor) -> Tensor:
-        logits: Tensor = self.layers(((tensors - self.mean) / self.spread).permute(0, 3, 1, 2))
+        scaled = (_levelled(tensors) - self.mean) / self.spread
+        logits: Tensor = self.layers(scaled.permute(0, 3, 1, 2))
         return logits
 
     def answer(self, recording: xr.Dataset, calibration: xr.Dataset | None) -> xr.Dataset:
@@ -65,14 +66,20 @@ def train_flux_network(
         network = FluxNetwork(bench, width)
     examples = _examples(*training)
     # The paper names no scaling, but the Earth's field is a thousand times the balls'.
-    network.mean.copy_(examples["tensor"].mean(dim=0))
-    network.spread.copy_((examples["tensor"] - network.mean).std(dim=(0, 1)))
+    levelled = _levelled(examples["tensor"])
+    network.mean.copy_(levelled.mean(dim=0))
+    network.spread.copy_((levelled - network.mean).std(dim=(0, 1)))
     validation = None if watched is None else _examples(*watched)
     return network, fit(network, _loss, examples, recipe, validation=validation, progress=progress)
 
 
 def _examples(tensors: Floats, classes: Ints) -> Examples:
     return {"tensor": _in_microtesla(tensors), "target": torch.tensor(classes - 1).long()}
+
+
+def _levelled(tensors: Tensor) -> Tensor:
+    """Less each run's own offsets, by which the network would only learn to name its placement."""
+    return tensors - tensors.mean(dim=1, keepdim=True)
 
 
 def _in_microtesla(tensors: Floats) -> Tensor:
