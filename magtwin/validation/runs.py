@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -13,6 +14,10 @@ from twin.errors import InputError, suggestion
 from twin.files import PathLike
 from twin.simulation import run_numbers, simulate_in_batches
 from twin.tables.options import TableOptions
+from twin.tasks import EstimateField
+
+if TYPE_CHECKING:
+    from hil.devices import Devices
 
 DEFAULT_RUNS = 100
 MAX_RUNS = 10**7
@@ -76,5 +81,22 @@ def _from_devices(bench: Bench, backing: PathLike, runs: int, seed: int) -> xr.D
     import hil
 
     with hil.connect(bench, backing, seed=seed) as devices:
+        _check_answers(devices)
         recording: xr.Dataset = devices.record(runs=runs, calibration=True)
     return recording
+
+
+def _check_answers(devices: "Devices") -> None:
+    """Refuse runs that could not be scored, before anyone spends a day making them."""
+    if devices.simulated:
+        return
+    if isinstance(devices.bench.task, EstimateField):
+        raise InputError(
+            "real devices give no true field to score against; record and export the runs, "
+            "add a column reference_field_uT, and validate on that table"
+        )
+    if devices["operator"].backing != "real":
+        raise InputError(
+            "with real or replayed devices, runs are scored against what the operator was asked "
+            "to do; add [devices.operator] to the devices file"
+        )

@@ -70,14 +70,17 @@ def _columns(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
 
 def _field(recording: xr.Dataset, answers: Answers) -> Columns:
     truth, field = _truth(recording, "field"), answers["field"]
-    low, high = answers.get("interval", np.full((len(truth), 2), np.nan)).T
-    return {
+    columns = {
         "answered": 1.0 * np.isfinite(field),
         "true_field": truth,
         "field": field,
         "field_error": _or_worst(abs(field - truth), truth),
-        "covered": ((low <= truth) & (truth <= high) & np.isfinite(high - low + field)) + 0 * truth,
     }
+    if "interval" in answers:
+        low, high = answers["interval"].T
+        inside = (low <= truth) & (truth <= high) & np.isfinite(high - low + field)
+        columns["covered"] = inside + 0 * truth
+    return columns
 
 
 def _position(bench: Bench, recording: xr.Dataset, answers: Answers) -> Columns:
@@ -128,8 +131,9 @@ def _direction(recording: xr.Dataset, answers: Answers, either_sign: bool) -> Co
         moment, truth = _aligned(recording, answers["moment"], truth)
         if either_sign:
             moment = moment * np.copysign(1, (moment * truth).sum(axis=-1, keepdims=True))
-        share = np.linalg.norm(moment - truth, axis=-1) / np.linalg.norm(truth, axis=-1)
-        share = _gaps_filled(_or_worst(share, truth[..., 0]), 1)
+        size = np.linalg.norm(truth, axis=-1)
+        size = np.where(size > 0, size, np.nan)  # A wire, say, has no moment to be wrong about.
+        share = _gaps_filled(_or_worst(np.linalg.norm(moment - truth, axis=-1) / size, size), 1)
         columns["moment_error"] = _mean_over_samples(recording, share)
     return columns
 

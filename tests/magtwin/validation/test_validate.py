@@ -94,6 +94,16 @@ def test_emulated_instruments_score_as_the_twin(bench, runs):
     assert emulated.scores == pytest.approx(simulated.scores, rel=1e-4, abs=0)
 
 
+@pytest.mark.parametrize(
+    ("bench", "cause"), [("galvanometer", "no true field"), ("magnet-array", "devices.operator")]
+)
+def test_runs_that_could_not_be_scored_are_refused_before_they_are_made(bench, cause, tmp_path):
+    save_recording(twin.simulate(bench, 1), tmp_path / "one.nc")  # Too short for the 100 runs.
+    (tmp_path / "lab.toml").write_text('others = "replay"\nrecording = "one.nc"\n')
+    with pytest.raises(twin.InputError, match=cause):
+        magtwin.validate(bench, on=tmp_path / "lab.toml")
+
+
 def test_a_real_track_is_scored_against_its_known_poses(mine, data):
     track = data / "magnet-array" / "track3.csv"
     done = mine("--on", track, "--method", "my_methods.py:fit", "--json").json

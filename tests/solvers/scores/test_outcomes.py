@@ -69,6 +69,14 @@ def test_field_scores_and_an_endless_interval():
     found = scores(field=field, interval=interval)
     assert found["field_error_rms_T"] == pytest.approx(5**0.5 * 1e-6)
     assert found["interval_coverage"] == 0.5
+    assert "interval_coverage" not in scores(field=field)
+
+
+def test_a_target_with_no_moment_has_no_moment_error():
+    wire = 'sources.magnet={ kind = "polyline", vertices_mm = [[0, 0, -30], [0, 0, -40]] }'
+    _, runs, scores = simulated("magnet-array", 3, [wire])
+    found = scores(position=runs.true_position.values, moment=np.ones((3, 3)))
+    assert found["position_error_rms_m"] == 0 and "moment_error_median" not in found
 
 
 def test_accuracy_counts_all_runs_and_position_those_with_a_ball():
