@@ -33,6 +33,9 @@ class Place(Part):
     model: Literal["igrf", "wmm"] = "igrf"
     """IGRF-14 or WMM2025."""
 
+    def check(self) -> None:
+        _ = self.field  # The model refuses a date or a place that it does not cover.
+
     @cached_property
     def field(self) -> Floats:
         """East, north and up."""

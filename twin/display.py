@@ -43,27 +43,33 @@ def fit_html(caption: str, ok: Any, columns: Mapping[str, Any]) -> str:
 
 
 def bench_facts(bench: "Bench") -> dict[str, str]:
-    """The bench in a few lines."""
+    """The bench in a few lines, with its parts' kinds as a bench file names them."""
+    from twin.rigs import RIGS
+    from twin.sensors import SENSORS
+    from twin.sources import SOURCES
+    from twin.tasks import TASKS
+
     sources = (
-        f"{name} ({f'{placed.count} × ' if placed.count else ''}{type(placed.source).__name__})"
+        f"{name} ({f'{placed.count} × ' if placed.count else ''}{SOURCES.name_of(placed.source)})"
         for name, placed in bench.sources.items()
     )
     sensors = (
-        f"{name} ({type(it).__name__}, {it.channel_count} × {float(it.rate):g} Hz)"
+        f"{name} ({SENSORS.name_of(it)}, {it.channel_count} × {float(it.rate):g} Hz)"
         for name, it in bench.sensors.items()
     )
     duration, levels = bench.rehearsal.duration, bench.levels
     target = getattr(bench.task, "target", "")
+    riders = ", ".join(bench.riders) or "nothing"
     facts = {
         "About": bench.description,
         "Sources": ", ".join(sources),
         "Sensors": ", ".join(sensors),
-        "Rig": type(bench.rig).__name__,
+        "Rig": RIGS.name_of(bench.rig) + f", which carries {riders}" * bench.rig.moves,
         "A run": " to ".join(dict.fromkeys(f"{t:.3g}" for t in (min(duration), max(duration))))
         + " s",
         "A unit": f"runs: {levels.runs_per_unit:,}; setups: {levels.setups_per_unit:,}; "
         f"calibration runs: {bench.procedure.calibration.runs:,}",
-        "Task": f"{type(bench.task).__name__} {target}".strip() if bench.task else "",
+        "Task": f"{TASKS.name_of(bench.task)} {target}".strip() if bench.task else "",
     }
     return {name: text for name, text in facts.items() if text}
 

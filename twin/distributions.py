@@ -272,7 +272,9 @@ def _direction(table: dict[str, Any], unit: float, per: Level) -> Direction:
 def _arguments(table: dict[str, Any], kind: str, *names: str) -> tuple[Floats, ...]:
     written = table[kind]
     well_formed = isinstance(written, list) and len(written) == len(names)
-    _require(well_formed, f"{kind} takes [{', '.join(names)}]")
+    nested = isinstance(written, list) and any(isinstance(it, list) for it in written)
+    hint = ", each a whole vector, and not a list for each axis" * nested
+    _require(well_formed, f"{kind} takes [{', '.join(names)}]{hint}")
     arguments = [numbers(argument) for argument in written]
     shapes = {argument.shape for argument in arguments} - {()}
     _require(len(shapes) <= 1, f"the lists in {kind} differ in length")

@@ -11,6 +11,9 @@ class InputError(ValueError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: its likely spelling, or else the choices."""
     names = list(known)
+    folded = {name.casefold(): name for name in reversed(names)}
+    if word.casefold() in folded:
+        return f"did you mean {folded[word.casefold()]}?"
     if close := get_close_matches(word, names, n=1, cutoff=0.7):
         return f"did you mean {close[0]}?"
     return f"choose from {', '.join(names)}" if names else "there are none to choose from"

@@ -272,10 +272,18 @@ def split_key(key: str, known: dict[str, tuple[str, str]]) -> tuple[str, str]:
         name for name, unit in known.values() if unit and f"{key}_".startswith(f"{name}_")
     ]:
         name = max(named, key=len)
+        written = key[len(name) + 1 :]
+        cause = f"{written!r} is no unit of {name}" if written else "needs a unit"
+        kin = [it for it, (_, unit) in known.items() if it.startswith(name) and unit == written]
+        if written and kin:  # As noise_nT_rtHz for noise_density_nT_rtHz.
+            raise PlacedError(key, f"{cause}; did you mean {kin[0]}?")
         forms = ", ".join(form for form, (field, _) in known.items() if field == name)
-        cause = "needs a unit" if key == name else f"{key[len(name) + 1 :]!r} is no unit of {name}"
         raise PlacedError(key, f"{cause}; write one of {forms}")
-    hint = suggestion(key, known)
+    if (radius := key.replace("diameter", "radius")) in known:
+        raise PlacedError(key, f"unknown key; give half of it as {radius}")
+    # sample_rate_Hz is spelt more like update_rate_Hz than like the rate_Hz that it means.
+    hint = suggestion(key, known) if (last := key.partition("_")[2]) not in known else ""
+    hint = hint or f"did you mean {last}?"
     if not hint.endswith("?"):
         hint = suggestion("", dict(known.values()))
     raise PlacedError(key, f"unknown key; {hint}")

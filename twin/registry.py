@@ -38,4 +38,18 @@ class Registry(Generic[T]):
                 raise InputError(f"unknown kind {kind!r}; {suggestion(kind, self.names())}")
             self._kinds[kind] = entry_points(group=self._group)[kind].value
         value = self._kinds[kind]
-        return cast(T, resolve_name(value)) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        try:
+            return cast(T, resolve_name(value))
+        except Exception as error:
+            if kind in self.built_in:
+                raise
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"{kind} is installed as {value}, which fails: {cause}") from error
+
+    def name_of(self, part: object) -> str:
+        """The kind of a part that was built from here, or else the name of its class."""
+        cls = type(part)
+        known = (cls, f"{cls.__module__}:{cls.__qualname__}")
+        return next((kind for kind, value in self._kinds.items() if value in known), cls.__name__)

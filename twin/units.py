@@ -24,7 +24,7 @@ UNITS: dict[str, dict[str, float]] = {
     "frequency": {"Hz": 1.0, "kHz": 1e3, "MHz": 1e6},
     "current": {"A": 1.0, "mA": 1e-3, "uA": 1e-6},
     "moment": {"Am2": 1.0, "mAm2": 1e-3},
-    "speed": {"m_s": 1.0, "mm_s": 1e-3, "mm_min": 1e-3 / 60, "km_h": 1 / 3.6},
+    "speed": {"m_s": 1.0, "cm_s": 1e-2, "mm_s": 1e-3, "mm_min": 1e-3 / 60, "km_h": 1 / 3.6},
     "wavenumber": {"rad_m": 1.0},
     "conductivity": {"S_m": 1.0, "MS_m": 1e6},
     "temperature change": {"K": 1.0},

@@ -6,7 +6,8 @@ import twin
 
 def test_a_bench_displays_its_parts_as_text():
     page = twin.load_bench("iron-balls", {"description": "<b>mine</b>"})._repr_html_()
-    assert "&lt;b&gt;mine" in page and "site (12 × Dipole)" in page
+    assert "&lt;b&gt;mine" in page and "site (12 × dipole)" in page
+    assert "track, which carries cube" in page
 
 
 def test_fits_and_scores_display_their_values():

@@ -30,6 +30,7 @@ from twin.tasks import TASKS, Task
 
 FORMAT_VERSION = 1
 _SAMPLED_RUNS = 128
+_GROUPS = ("sources", "supplies", "sensors")
 
 # A sensor's name becomes that of a variable, so it cannot be one that recordings use themselves.
 _RESERVED = re.compile(
@@ -65,8 +66,7 @@ class Bench(Part):
         if version != FORMAT_VERSION:
             known = f"this magtwin reads format {FORMAT_VERSION}"
             raise PlacedError("format", f"is {version!r}, but {known}; a later one may read it")
-        if "document" in document:
-            raise PlacedError("document", "unknown key")
+        _check_tables(document)
         with reading_file():
             bench = cls(**document, document={"format": FORMAT_VERSION} | document)
         if bench.withheld is None:
@@ -74,7 +74,7 @@ class Bench(Part):
         return bench
 
     def check(self) -> None:
-        for group in ("sources", "supplies", "sensors"):
+        for group in _GROUPS:
             for name in getattr(self, group):
                 if not re.fullmatch(r"[^\W\d][\w-]*", name):
                     raise PlacedError(
@@ -125,6 +125,14 @@ class Bench(Part):
             and sensor.rate == self.rate
             and not sensor.reference
         }
+
+    @property
+    def riders(self) -> list[str]:
+        """The sources and sensors that are mounted on the rig."""
+        return [
+            *(name for name, it in self.sources.items() if it.mount == "rig"),
+            *(name for name, it in self.sensors.items() if it.mount == "rig"),
+        ]
 
     def draw(self, runs: ArrayLike, seed: int = 0) -> Draw:
         """The truth of the runs with these numbers."""
@@ -207,3 +215,19 @@ class Bench(Part):
 
     def _repr_html_(self) -> str:
         return html_table(f"Bench {self.name}", [], bench_facts(self).items())
+
+
+def _check_tables(document: dict[str, Any]) -> None:
+    """Refuse, in the file's own terms, a key or a part that stands at the wrong depth."""
+    for key in [key for key in document if key not in Bench.model_fields or key == "document"]:
+        public = [name for name in Bench.model_fields if name not in ("withheld", "document")]
+        deeper = [place for place in documents.places_of(document, key) if place != key]
+        hint = f"did you mean {' or '.join(deeper[:3])}?" if deeper else suggestion(key, public)
+        raise PlacedError(key, f"unknown key; {hint}")
+    for group in _GROUPS:
+        parts = document.get(group, {})
+        if not isinstance(parts, dict) or not all(isinstance(it, dict) for it in parts.values()):
+            raise PlacedError(group, f"each needs a table with a name, as in [{group}.NAME]")
+    for name, table in document.get("sensors", {}).items():
+        if (kind := table.get("kind")) in [*documents.presets()] and kind not in SENSORS.names():
+            raise PlacedError(f"sensors.{name}.kind", f'is a preset; write preset = "{kind}"')

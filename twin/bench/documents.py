@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -63,6 +63,15 @@ def holds(document: Table, dotted: str) -> bool:
             return False
         table = table[found]
     return True
+
+
+def places_of(table: Table, key: str) -> Iterator[str]:
+    """The dotted places at which a key stands, in any unit."""
+    if _find(table, key):
+        yield key
+    for name, value in table.items():
+        if _is_section(value):
+            yield from (f"{name}.{place}" for place in places_of(value, key))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Reading a bench file, with its base and the tables that it names."""
 
 import tomllib
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ from typing import Any, TypeAlias
 from twin.bench.bench import Bench
 from twin.bench.documents import Table, merged, overridden
 from twin.bench.linked_tables import inline_tables
+from twin.bench.slips import likely_slips
 from twin.errors import InputError, suggestion
 from twin.files import PathLike, read_text, writing
 
@@ -30,9 +32,12 @@ def load_bench(bench: BenchLike, changes: Mapping[str, Any] | Iterable[str] = ()
     path = _path_of(bench, Path())
     document = _read(path, ())
     try:
-        return Bench.from_document(inline_tables(overridden(document, changes), Path()))
+        loaded = Bench.from_document(inline_tables(overridden(document, changes), Path()))
     except InputError as error:
         raise InputError(f"{bench}: {error}") from None
+    for slip in likely_slips(loaded):
+        warnings.warn(f"{bench}: {slip}", stacklevel=2)
+    return loaded
 
 
 def parse_bench(text: str) -> Bench:
@@ -57,8 +62,12 @@ def copy_bench(
 def _path_of(bench: PathLike, folder: Path | None) -> Path:
     if isinstance(bench, str) and bench in built_in_benches():
         return _BUILT_IN / f"{bench}.toml"
+    if folder is not None and (folder / bench).is_dir():
+        raise InputError(f"{folder / bench}: is a folder, where a bench file or name is needed")
     if folder is not None and (folder / bench).exists():
         return folder / bench
+    if folder is not None and (folder / f"{bench}.toml").is_file():
+        raise InputError(f"{folder / bench}: no such file; did you mean {bench}.toml?")
     if folder is not None and Path(bench).suffix:
         raise InputError(f"{folder / bench}: no such file")
     raise InputError(

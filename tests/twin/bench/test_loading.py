@@ -6,8 +6,10 @@ import pytest
 import twin
 from tests.twin.small_benches import FLAWLESS, assert_close
 from twin import InputError
+from twin.registry import Registry
 
 PER_RUN = ', per = "run" }'
+TRACK = "rig={ kind = 'track', start_m = [0, 0, 0], end_m = [1, 0, 0] }"
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,23 @@ PER_RUN = ', per = "run" }'
         ("sensors.array.axes=w", "sensors.array.axes: should be"),
         ("sensors.time={ kind = 'needle' }", "sensors.time: this name is taken"),
         ("sensor.array.noise_uT=1", "sensor: unknown key; did you mean sensors?"),
+        ("array.noise_uT=1", "array: unknown key; did you mean sensors.array?"),
+        ("noise_nT=1", "did you mean sensors.array.noise_nT?"),
+        ("sensors.rate_Hz=1", "sensors: each needs a table with a name"),
+        ("sources=[{ kind = 'dipole' }]", "as in [sources.NAME]"),
+        ("sensors.probe.kind=fluxgate", 'is a preset; write preset = "fluxgate"'),
+        ("sensors.array.preset=RM3100", "did you mean rm3100?"),
+        ("sensors.array.sample_rate_Hz=1", "did you mean rate_Hz?"),
+        ("sensors.array.noise_nT_rtHz=1", "did you mean noise_density_nT_rtHz?"),
+        ("sources.magnet.diameter_mm=10", "give half of it as radius_mm"),
+        (
+            "sources.magnet.position_mm={ uniform = [[0, 1], [0, 1], [0, 1]]" + PER_RUN,
+            "not a list for each axis",
+        ),
+        (
+            "ambient.place={ latitude_deg = 0, longitude_deg = 0, date = 2090-01-01 }",
+            "ambient.place: the year",
+        ),
         ("task.target=magent", "task.target: no source named 'magent'; did you mean magnet?"),
         ("procedure.steps.0.source=ball", "no source named 'ball'"),
         ("procedure.steps.1={ do = 'acquire' }", "procedure: acquires no sample"),
@@ -132,6 +151,48 @@ def test_a_nominal_bench_cannot_draw_the_truth():
     bench = twin.load_bench("magnet-array")
     true, guessed = (twin.simulate(it, 50).true_position.values for it in (bench, bench.nominal()))
     assert not np.isin(guessed, true).any()
+
+
+def test_a_bench_named_without_its_suffix_or_by_a_folder(tmp_path):
+    twin.copy_bench("plates", tmp_path / "mine.toml")
+    with pytest.raises(InputError, match=r"did you mean .*mine\.toml"):
+        twin.load_bench(tmp_path / "mine")
+    with pytest.raises(InputError, match="is a folder"):
+        twin.load_bench(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "slip"),
+    [
+        ("magnet-array", ["sensors.array.gain=1.02"], "reads 2.02 times the field"),
+        (
+            "magnet-array",
+            ["sources.extra={ kind = 'sphere', radius_mm = 1, polarization_T = [0, 0, 1250] }"],
+            "no magnet has 1250 T",
+        ),
+        ("coil-map", ["supplies.psu.limit_A=1", "sources.coil.current=off"], "psu feeds no coil"),
+        ("magnet-array", [TRACK, "sensors.array.mount=ground"], "rig: carries nothing"),
+        ("magnet-array", [TRACK, "sources.magnet.mount=rig"], "magnet never passes the sensors"),
+    ],
+)
+def test_a_likely_slip_is_pointed_out(name, settings, slip):
+    with pytest.warns(UserWarning, match=slip):
+        twin.load_bench(name, settings)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", twin.built_in_benches())
+def test_a_built_in_bench_has_no_slip(name):
+    assert twin.load_bench(name).name == name
+
+
+def test_a_package_whose_kind_cannot_be_imported_is_named(tmp_path, monkeypatch):
+    (info := tmp_path / "mine-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[magtwin.things]\nwire = math:Wire\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match="wire is installed as math:Wire, which fails: Attri"):
+        Registry("things", {})["wire"]
 
 
 def test_users_add_kinds_of_part():
