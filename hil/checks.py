@@ -98,8 +98,8 @@ def _examine_stream(devices: Devices, stream: Stream, finding: Finding, seconds:
     if abs(finding.rate_Hz / stream.rate - 1) > 0.05:
         finding.problems.append(f"gives readings at {finding.rate_Hz:.4g} Hz, not {stream.rate:g}")
     if good.any():
-        unit = "" if stream.unit == "1" else f" {stream.unit}"
-        finding.reading = f"{_size(block.values):.3g}{unit} RMS"
+        unit, size = {"1": ("", 1), "T": (" µT", 1e-6)}.get(stream.unit, (f" {stream.unit}", 1))
+        finding.reading = f"{_size(block.values) / size:.4g}{unit} RMS"
         twin = World(devices.bench, devices.seed).read(stream.name, 0, seconds).values
         finding.problems += _implausible(block, twin, stream.unit)
 

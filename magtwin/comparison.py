@@ -15,6 +15,7 @@ from solvers.identification.from_motion import axial_magnet
 from solvers.identification.gaps import Measure
 from solvers.scores import SCORES
 from solvers.scores.statistics import Share
+from solvers.scores.summary import plural
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
 from twin.errors import InputError
@@ -190,7 +191,8 @@ def _as_runs(bench: Bench, runs: xr.Dataset, source: str, seed: int) -> tuple[Co
     if not measures:
         raise InputError(f"{source}: has neither a magnet's known poses nor runs of some length")
     where = "at the recording's poses" if magnet and poses else "of the bench's own procedure"
-    notes = [f"Compared {count} runs with {len(repeats)} simulations of as many, {where}."]
+    which = plural(count, "run") + " of the first unit" * bool((units != units[0]).any())
+    notes = [f"Compared {which} with {len(repeats)} simulations of as many, {where}."]
     return Comparison(bench, source, {it.name: it for it in measures}, notes), twin_bench
 
 
