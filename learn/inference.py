@@ -100,6 +100,9 @@ def answer_columns(answers: xr.Dataset, flat: bool = False) -> dict[str, NDArray
             name: values[run, sample] if "sample" in answers[name].dims else values[run]
             for name, values in arrays.items()
         }
+    for name in arrays.keys() & {"class", "label", "detected"}:
+        if np.isfinite(arrays[name]).all():
+            arrays[name] = arrays[name].astype(np.int64)
     if "class" in arrays:
         named = np.append(answers["class_name"].values, "")
         arrays["class_name"] = named[np.nan_to_num(arrays["class"], nan=-1).astype(int)]
@@ -120,6 +123,9 @@ def _labelled(bench: Bench, batch: xr.Dataset, given: Any, maps: bool) -> xr.Dat
     answers = checked_answers(bench, batch, given)
     if not maps:
         answers.pop("map", None)
+    if "class" in answers:  # With no target, there is no pose.
+        for name in answers.keys() & {"position", "axis", "moment", "covariance"}:
+            answers[name][answers["class"] == 0] = np.nan
     if "covariance" in answers:
         answers["covariance"] = answers["covariance"][..., :3, :3]
         answers["position_error"] = np.sqrt(np.trace(answers["covariance"], axis1=-2, axis2=-1))

@@ -69,9 +69,7 @@ class Model:
         """
         task = self.bench.task
         if not isinstance(task, Locate) or isinstance(task, Classify):
-            raise InputError(
-                f"only a locate task has a fit to start, and {self.bench.name} is none"
-            )
+            raise InputError(f"--refine is for locate tasks, not for that of {self.bench.name}")
 
         @across_units
         def refined(bench: Bench, calibration: xr.Dataset) -> Predict:

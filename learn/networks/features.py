@@ -13,9 +13,9 @@ from solvers.scores.outcomes import truth_named
 from twin.arrays import Floats
 from twin.bench.bench import Bench
 from twin.errors import InputError
-from twin.ideal import measured_travel, sensor_heads
+from twin.ideal import carrier_pose, measured_travel, sensor_heads
 from twin.simulation import simulate_in_batches
-from twin.tasks import Locate
+from twin.tasks import Classify, Locate
 
 _NANOTESLA = 1e-9  # Signals go in as nT, so that their squares suit single precision.
 _PATH_POINTS = 256
@@ -33,17 +33,20 @@ class Signals:
         assert isinstance(bench.task, Locate)
         self._bench, self._target = bench, bench.task.target
         placed = bench.sources[self._target]
-        self._rides = bench.rig.moves and placed.mount == "rig"
-        self._instant = np.max(bench.rehearsal.recorded) * bench.rate < 1.5 and not placed.is_driven
-        self.passes = bench.rig.moves and not self._rides
-        if self._rides and placed.is_driven:
+        self.rides = bench.rig.moves and placed.mount == "rig"
+        if self.rides and placed.is_driven:
             raise InputError("there is no default network for a driven target that rides the rig")
+        # A class is a whole run's, so only a target that is merely located is followed.
+        follows = not isinstance(bench.task, Classify) and not placed.is_driven
+        self._tracks = follows and self.rides
+        self._instant = follows and np.max(bench.rehearsal.recorded) * bench.rate < 1.5
+        self.passes = bench.rig.moves and not self._tracks
         self.observer = Observer(bench, self._target, self._distance() if self.passes else np.inf)
-        self.shape = (1 if self._rides else self.observer.stations, self.observer.channels)
+        self.shape = (1 if self._tracks else self.observer.stations, self.observer.channels)
 
     def by_sample(self, recording: xr.Dataset) -> bool:
         """Whether each sample is an example of its own, as the target may move between them."""
-        return self._rides or bool(self._instant and recording.sizes["sample"] > 1)
+        return self._tracks or bool(self._instant and recording.sizes["sample"] > 1)
 
     def of(self, recording: xr.Dataset, background: Background | None = None) -> Floats:
         by_sample = self.by_sample(recording)
@@ -85,9 +88,13 @@ class Signals:
         """How near the sensors typically come to the target, and so how narrow its signal is."""
         bench = self._bench
         travel = np.linspace(0, np.max(bench.typical.rig.path_length()), _PATH_POINTS)
-        heads = sensor_heads(bench, bench.main_sensor, travel)[0].reshape(-1, 3)
+        heads = sensor_heads(bench, bench.main_sensor, travel)[0]
         targets = bench.rehearsal.draw.sources[self._target].source.position
-        return max(float(np.quantile(KDTree(heads).query(targets)[0], 0.25)), 1e-6)
+        if self.rides:  # As seen from the carrier, the sensors pass the target.
+            pose = carrier_pose(bench, travel)
+            heads = (heads - pose.origin[:, None]) @ pose.rotation
+        distances = KDTree(heads.reshape(-1, 3)).query(targets)[0]
+        return max(float(np.quantile(distances, 0.25)), 1e-6)
 
 
 def needs_background(bench: Bench) -> bool:

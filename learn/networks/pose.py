@@ -140,13 +140,11 @@ class PoseNetwork(DefaultNetwork):
         surprise = (surprise - precision.diagonal(dim1=1, dim2=2).log().sum(1)) * located
         # Classes differ mostly in their moment, which tells more of each run than its class does.
         size_weight = 0.3 if self.classes else 0.05
-        total: Tensor = _distance(miss) + 0.15 * turns + size_weight * sizes
-        total = total + 1e-4 * surprise.mean()
+        total = _distance(miss) + 0.15 * turns + size_weight * sizes + 1e-4 * surprise.mean()
         if self.classes:
-            total = total + _CLASS_WEIGHT * functional.cross_entropy(
-                outputs["class"], batch["class"].long()
-            )
-        return total
+            wrong = functional.cross_entropy(outputs["class"], batch["class"].long())
+            total = total + _CLASS_WEIGHT * wrong
+        return total  # type: ignore[no-any-return]
 
     def fit_uncertainty(self, outputs: Tensors, held_out: Examples) -> None:
         miss = (outputs["position"] - held_out["position"]) / self.position_scale
@@ -165,11 +163,15 @@ class PoseNetwork(DefaultNetwork):
         }
         if self.moment_is_axial:
             answers["moment"] = axis * sizes[:, :1]
+        if self.signals.rides and self.signals.passes:
+            answers = {}  # That was its pose at the start, which only helped to learn its class.
         if self.classes:
             answers["probabilities"] = (outputs["class"] / self.temperature).softmax(1)
             answers["class"] = outputs["class"].argmax(1)
         arrays = {name: values.double().numpy() for name, values in answers.items()}
-        if self.map_keys is not None and not self.signals.by_sample(recording):
+        if self.map_keys is not None and not (
+            self.signals.rides or self.signals.by_sample(recording)
+        ):
             keys = zip(self.map_keys, sizes[:, 1:].T.numpy(), strict=True)
             known = {key: values for key, values in keys if np.isfinite(values).all()}
             arrays["map"] = posed_map(self.bench, arrays["position"], arrays["axis"], known)

@@ -23,6 +23,7 @@ from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
 from twin.errors import InputError
 from twin.files import PathLike
+from twin.tables.formats import is_recording
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tasks import EstimateField, Label, Locate
 
@@ -144,8 +145,6 @@ def _opened(
         if bench is not None:
             raise InputError(f"--bench goes with a recording, but {source} is a bench")
         return load_bench(source, changes), None
-    from twin.tables.formats import is_recording
-
     if not isinstance(source, xr.Dataset) and is_recording(source):
         source = twin.open_dataset(source, calibration=True)
     if bench is None and not (isinstance(source, xr.Dataset) and "bench" in source.attrs):

@@ -39,6 +39,7 @@ def test_answers_keep_the_order_of_the_runs_and_use_each_units_calibration(passe
     answers, measured = learn.predict(classifier, shuffled), shuffled.role == "measurement"
     np.testing.assert_array_equal(answers.run, shuffled.run[measured])
     assert (answers["class"] == shuffled.true_class[measured]).mean() > 0.95
+    np.testing.assert_array_equal(answers.position.isnull().all("xyz"), answers["class"] == 0)
 
 
 def test_calibration_runs_may_come_apart(passes, classifier):

@@ -30,6 +30,16 @@ def test_passes_are_classified_and_located_on_new_units(classifier):
     assert found["position_error_median_m"] < 0.03
 
 
+def test_a_target_that_rides_past_is_classified_or_followed(passes):
+    riding = {"sources.ball.mount": "rig", "sensors.probe.mount": "ground"}
+    bench = passes.changed(riding)
+    assert scores(learn.train(bench, runs=900, epochs=24))["accuracy"] > 0.9
+    # One sensor can follow only a known ball, whose field stands above the noise all the way.
+    known = {"sources.ball.present": 1, "sources.ball.radius_mm": 50, "sensors.probe.noise_nT": 0.1}
+    bench = bench.changed(known | {"task": {"kind": "locate", "target": "ball"}})
+    assert scores(learn.train(bench, runs=400, epochs=15), 30)["position_error_median_m"] < 0.1
+
+
 def test_samples_are_labelled(labeller):
     found = scores(labeller)
     assert found["class_accuracy"] > 0.93  # Saying "none" scores 0.66.
