@@ -23,6 +23,7 @@ SSIM_WEIGHTS = (1.0, 0.5, 0.25, 0.1, 0.0)
 RECIPE = Recipe(epochs=200, batch_size=100, rate=0.01)  # The batch size is ours.
 
 _DENSER_SIDES = (7, 22)
+_LEAST_AT_SENSORS = 0.1  # A map that is blank at every sensor must not be scaled without limit.
 
 
 class MapNetwork(Network):
@@ -49,8 +50,8 @@ class MapNetwork(Network):
         readings = amplitudes(self.bench, recording)
         maps = self(_to_unit_peak(interpolate(places, readings, pixels, "spline"))).double().numpy()
         nearest = np.square(pixels.reshape(-1, 1, 2) - places).sum(axis=-1).argmin(axis=0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scale = readings.sum(axis=1) / maps.reshape(len(maps), -1)[:, nearest].sum(axis=1)
+        at_sensors = maps.reshape(len(maps), -1)[:, nearest].sum(axis=1)
+        scale = readings.sum(axis=1) / np.maximum(at_sensors, _LEAST_AT_SENSORS)
         answers = read_map(self.bench, maps)
         return xr.Dataset(
             {
@@ -75,11 +76,15 @@ def map_examples(bench: Bench, recording: xr.Dataset) -> Examples:
 
 
 def map_loss(network: MapNetwork, batch: Examples, ssim_weight: float) -> Tensor:
-    """λ₁ (1 − SSIM) + (1 − λ₁) |centre of mass − the coil's centre|², the latter in mm²."""
+    """λ₁ (1 − SSIM) + (1 − λ₁) |centre of mass − the coil's centre|².
+
+    The paper names no unit. In cm² the two terms are alike in size; in mm², SSIM barely counts.
+    """
     maps = network(batch["interpolated"])
     mass = maps.sum(dim=(1, 2)).clamp_min(1e-12)
     centre = torch.tensordot(maps, network.pixels_mm, 2) / mass[:, None]
-    loss: Tensor = (1 - ssim_weight) * (centre - batch["centre_mm"]).square().sum(dim=1).mean()
+    miss_cm = (centre - batch["centre_mm"]) / 10
+    loss: Tensor = (1 - ssim_weight) * miss_cm.square().sum(dim=1).mean()
     if ssim_weight:
         # As the channels of one image, the maps are filtered several times faster.
         loss = loss + ssim_weight * (1 - ssim(maps[None], batch["true"][None], data_range=1))

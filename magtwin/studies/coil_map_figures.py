@@ -36,7 +36,7 @@ def add_figures(page: Page, study: CoilMapStudy) -> None:
     _offsets(page, example)
     _segments(page, example)
     page.heading("Training the FCNN")
-    with page.figure("Each loss is λ₁ (1 − SSIM) + (1 − λ₁) |centre error in mm|².") as figure:
+    with page.figure("Each loss is λ₁ (1 − SSIM) + (1 − λ₁) |centre error in cm|².") as figure:
         draw_losses(axes := figure.subplots(), study.losses, "training loss")
         axes.set_yscale("log")
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
@@ -104,7 +104,7 @@ def _offsets(page: Page, example: Example) -> None:
         x, y = abs(position - example.recording["true_position"].values[0])[:2] * 1e3
         error = np.sqrt(np.mean((example.maps[name] - example.truth) ** 2)) * 1e6
         theirs = published.get(name.removeprefix("fcnn-"))
-        rows.append([name, f"{error:.1f}", f"{x:.2f}, {y:.2f}", str(theirs or "(–)")[1:-1]])
+        rows.append([name, f"{error:.3g}", f"{x:.2f}, {y:.2f}", str(theirs or "(–)")[1:-1]])
     header = ["method", "RMS map error (µT)", "x, y offset (mm)", "as published (mm)"]
     page.table(header, rows)
 
@@ -114,7 +114,7 @@ def _segments(page: Page, example: Example) -> None:
     along = (np.arange(count) + 0.5 - count / 2) / count * float(run["true_length"])
     true = run["true_position"].values + along[:, None] * run["true_axis"].values
     caption = "The centres of the coil's 15 segments, and where Levenberg–Marquardt puts them."
-    with page.figure(caption, width=5.5, height=4) as figure:
+    with page.figure(caption, width=6.5, height=4) as figure:
         axes = figure.subplots()
         axes.plot(*true.T[:2] * 1e3, ".", label="true")
         axes.plot(*example.segments.T[:2] * 1e3, "x", label="fitted")

@@ -101,6 +101,7 @@ def _fit(page: Page, study: GalvanometerStudy) -> None:
         left, right = figure.subplots(1, 2)
         left.hist(residuals[test], bins=15)
         left.set(xlabel="residual (µT)", ylabel="observations")
+        left.locator_params(axis="x", nbins=5)
         for name, coil in _coils(study).items():
             own = test[coil[test]]
             right.plot(study.table[own, 0] * 1e3, residuals[own], "o", markersize=4, label=name)

@@ -208,7 +208,6 @@ def _fresh_trials(
     bench, seed, runs = protocol.bench, protocol.seed, _FIRST_FRESH + np.arange(count)
     fresh, fresh_off = (simulated(bench, runs, seed, field_on) for field_on in (True, False))
     reused, reused_off = (protocol.reused(field_on) for field_on in (True, False))
-    guessed = {GUESS: guess(measurements(reused))}
     return [
         Trial(
             title="Fresh placements",
@@ -227,13 +226,12 @@ def _fresh_trials(
             title="How not to test: the training placements reused",
             note="Further runs at the grid's placements, as a split by run would give.",
             shown=_SHOWN[:1],
-            results=side_by_side(bench, {"resnet": methods["resnet"], **guessed}, reused, stage),
+            results=side_by_side(bench, {"resnet": methods["resnet"]}, reused, stage),
             control=Control(
-                note="A network can recognise a placement by its drift and its clutter.",
+                note="A guess gets exactly a third. With the field off, any more is a leak: the "
+                "network recognises a placement by its clutter.",
                 shown=_SHOWN[:1],
-                results=side_by_side(
-                    bench, {"resnet": controls["resnet"], **guessed}, reused_off, stage
-                ),
+                results=side_by_side(bench, {"resnet": controls["resnet"]}, reused_off, stage),
             ),
         ),
     ]

@@ -218,7 +218,8 @@ def _fixed_trial(rerun: Rerun, sets: Sets) -> Trial:
         title=f"The likely published protocol: {FIXED}",
         note="The plate is always at the arc's centre, each plate has one setup, and both networks "
         "train on four fifths of this unit's records. lstm is the paper's best pair with overlap: "
-        "a one-way detector and a bidirectional classifier.",
+        f"a one-way detector and a bidirectional classifier, here {rerun.plan.depths[-1]} deep. It "
+        "sees only a window of readings, while the others also know the arm's position.",
         shown=_SHOWN,
         results=rerun.results(sets),
         published={"lstm": dict(zip(_SHOWN, (0.9923, 0.9807), strict=True))},

@@ -36,8 +36,17 @@ def test_the_map_loss_mixes_ssim_and_the_centres_error(tmp_path):
     centres = np.transpose(moments / maps.sum(axis=(1, 2)))
     squares = np.square(centres - recording["true_position"].values[:, :2] * 1e3).sum(axis=1)
     alike = ssim(maps, examples["true"].double().numpy())
-    assert loss == pytest.approx(0.25 * (1 - alike.mean()) + 0.75 * squares.mean(), rel=1e-4)
+    assert loss == pytest.approx(0.25 * (1 - alike.mean()) + 0.0075 * squares.mean(), rel=1e-4)
     assert_survives_saving(network, recording, tmp_path)
+
+
+def test_a_map_that_is_blank_at_the_sensors_stays_of_the_readings_size():
+    bench = twin.load_bench("coil-map")
+    recording, network = twin.simulate(bench, 1), coil_map.MapNetwork(bench)
+    with torch.no_grad():
+        network.layers[-2].bias.fill_(-60)[0] = 60
+    peak = learn.Model(network)(bench)(recording)["map"].max()
+    assert 1 < peak / abs(recording["B"]).max() < 200
 
 
 def test_a_top_probability_under_three_quarters_means_no_ball():

@@ -53,9 +53,11 @@ def test_iron_balls(quick):
     methods, page = quick("iron-balls", figures=4)
     accuracy = {name: scores["accuracy"] for name, scores in methods.items()}
     assert accuracy["physics"] > 0.8
-    assert accuracy["network"] > 0.5
+    errors = [methods[name]["position_error_median_m"] for name in ("physics", "network", "guess")]
+    assert errors[0] < 0.015
+    assert errors[1] < 0.7 * errors[2]
     assert all(accuracy[f"{name} (field off)"] < 0.5 for name in ("resnet", "physics", "network"))
-    assert accuracy["guess (reused placements)"] == pytest.approx(1 / 3)
+    assert "resnet (reused placements, field off)" in accuracy
     assert "A leak" not in page
 
 
