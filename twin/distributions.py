@@ -75,7 +75,7 @@ class Choice(Distribution):
     def draw(self, streams: Streams, name: str, shape: tuple[int, ...]) -> Floats:
         chance = streams.uniform(name, self.per, shape[: len(shape) - self.values.ndim + 1])
         edges = np.cumsum(self.weights)
-        return self.values[np.searchsorted(edges[:-1], chance * edges[-1], "right")]
+        return cast(Floats, self.values[np.searchsorted(edges[:-1], chance * edges[-1], "right")])
 
 
 @dataclass(frozen=True)

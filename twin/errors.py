@@ -2,10 +2,18 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the place."""
+
+
+def check_count(name: str, count: object, most: int, least: int = 1) -> None:
+    if not (isinstance(count, Integral) and least <= int(count) <= most):
+        raise InputError(
+            f"{name}: needs a whole number from {least} to {most:,}, got {count!r:.40}"
+        )
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

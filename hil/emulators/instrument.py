@@ -27,7 +27,6 @@ class Instrument:
         self.clock = clock
         self.faults = Faults()
         self.injected = 0  # faults of single bytes and bursts
-        self.overflowed = 0  # bytes that no client took in time
         self.heard = 0  # bytes from the host
         self.plugged = True
         self.lock = threading.RLock()
@@ -138,7 +137,7 @@ class Server:
                 return []
             instrument.serve()
             if data := b"".join(data for _, data in iter(instrument.next_output, None)):
-                instrument.overflowed += len(data) - instrument.port.write(data)
+                instrument.port.write(data)  # What no client takes in time is lost.
             return instrument.port.descriptors()
 
 

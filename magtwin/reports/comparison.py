@@ -73,8 +73,6 @@ def _draw(axes: Axes, measure: Measure) -> None:
             low, high = axis.get_view_interval()
             steps = range(1, 10) if high < 5 * low else (1, 2, 5) if high < 1e3 * low else (1,)
             axis.set_major_locator(LogLocator(subs=steps))
-            # The default labels are TeX, which reports do not parse.
-            axis.set(major_formatter="{x:g}", minor_formatter="")
 
 
 def _title(measure: Measure) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from twin.files import PathLike, writing
 
@@ -31,6 +32,13 @@ def styled_figure(width: float = 9, height: float = 3.5) -> Iterator[Figure]:
     """A figure in the reports' style, its size in inches. Draw and save it inside the block."""
     with matplotlib.rc_context(_STYLE):
         yield Figure(figsize=(width, height), dpi=130, layout="constrained")
+
+
+def label_log_axes(figure: Figure) -> None:
+    """Call it after drawing. A log axis's own labels are TeX, which the style turns off."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if axis.get_scale() == "log" and isinstance(axis.get_major_formatter(), LogFormatter):
+            axis.set(major_formatter="{x:g}", minor_formatter="")
 
 
 class Page:
@@ -59,6 +67,7 @@ class Page:
         image = io.BytesIO()
         with styled_figure(width, height) as figure:
             yield figure
+            label_log_axes(figure)
             figure.savefig(image, format="png")
         png = base64.b64encode(image.getvalue()).decode()
         self._blocks.append({"kind": "figure", "text": caption, "png": png})

@@ -16,7 +16,7 @@ from matplotlib.image import imsave
 import twin
 from magtwin.reports import traces
 from magtwin.reports.layout import draw_layout, draw_map
-from magtwin.reports.page import Page, styled_figure
+from magtwin.reports.page import Page, label_log_axes, styled_figure
 from magtwin.scenery import Scenery, telling_run
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike
@@ -54,6 +54,7 @@ class Picture:
         with styled_figure(*_SIZE) as figure:
             figure.suptitle(self.title, fontweight="bold")
             self.draw(figure)
+            label_log_axes(figure)
             canvas = FigureCanvasAgg(figure)
             pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
         # Six bits a colour look the same, and take two fifths off the file.

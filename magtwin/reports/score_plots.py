@@ -37,7 +37,6 @@ def draw_ecdf(
     if span > 5:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,), numticks=5))
-        axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     else:
         axes.locator_params(axis="x", nbins=4)
 

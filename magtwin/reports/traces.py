@@ -141,9 +141,6 @@ def draw_spectrum(axes: Axes, series: Series) -> None:
     for name, density in densities.items():
         if density.any():
             axes.loglog(frequency[1:], density / size, color=_colour(name), linewidth=0.7)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:g}")  # The usual labels are TeX, which the style turns off.
-        axis.set_minor_formatter("")
     per = ("Hz", "√Hz") if series.is_timed else ("cycles per sample", "√(cycle per sample)")
     axes.set(xlabel=f"frequency ({per[0]})", ylabel=f"density ({unit}/{per[1]})")
     axes.set_title("Spectrum", loc="left")

@@ -10,7 +10,7 @@ import xarray as xr
 
 import twin
 from twin.bench.bench import Bench
-from twin.errors import InputError, suggestion
+from twin.errors import InputError, check_count, suggestion
 from twin.files import PathLike
 from twin.simulation import run_numbers, simulate_in_batches
 from twin.tables.options import TableOptions
@@ -37,8 +37,8 @@ class Runs:
 def runs_on(
     bench: Bench, on: PathLike | xr.Dataset, runs: int | None, seed: int, table: TableOptions
 ) -> Runs:
-    if runs is not None and not (isinstance(runs, int | np.integer) and 1 <= runs <= MAX_RUNS):
-        raise InputError(f"runs: needs a whole number from 1 to {MAX_RUNS:,}, got {runs!r:.40}")
+    if runs is not None:
+        check_count("runs", runs, MAX_RUNS)
     if not isinstance(on, xr.Dataset):
         if on == "twin":
             return simulated(bench, runs or DEFAULT_RUNS, seed)

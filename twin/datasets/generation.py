@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from twin.bench.bench import Bench
@@ -17,11 +16,12 @@ from twin.datasets.cluster import on_cluster
 from twin.datasets.job import Job, probe_of
 from twin.datasets.local import on_this_machine
 from twin.datasets.manifest import ROLES, Manifest, Span, claimed
-from twin.errors import InputError
+from twin.errors import InputError, check_count
 from twin.files import PathLike
 from twin.kernels.threads import get_threads
 from twin.simulation import simulate
 
+MAX_RUNS = 10**15
 MAX_SHARDS = 10**7
 MAX_WORKERS = 1024
 _BYTES_PER_SHARD = 32e6
@@ -60,11 +60,13 @@ def generate(
     all, or on the Dask cluster at the address `scheduler`. A new dataset's shards hold about 32 MB
     each, or `runs_per_shard` runs.
     """
-    _check_counts(runs=runs, workers=workers, runs_per_shard=runs_per_shard)
+    check_count("runs", runs, MAX_RUNS)
+    if runs_per_shard is not None:
+        check_count("runs_per_shard", runs_per_shard, MAX_RUNS)
+    if workers is not None:
+        check_count("workers", workers, MAX_WORKERS)
     if workers is not None and scheduler is not None:
         raise InputError("give workers or a scheduler, not both: a cluster has its own workers")
-    if (workers or 0) > MAX_WORKERS:
-        raise InputError(f"workers: {workers:,} is over the limit of {MAX_WORKERS:,}")
     bench, folder = load_bench(bench), Path(out).absolute()
     first_run = simulate(bench, 1, seed)
     with claimed(Path(out)) as found:
@@ -83,14 +85,6 @@ def generate(
         size = sum((folder / span.name).stat().st_size for span in spans)
     counts = job.manifest.runs, job.manifest.calibration_runs
     return Generated(Path(out), *counts, len(spans), made, size)
-
-
-def _check_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        if (count is not None or name == "runs") and not (
-            isinstance(count, int | np.integer) and count > 0
-        ):
-            raise InputError(f"{name}: needs a whole number above 0, got {count!r:.40}")
 
 
 def _new_manifest(

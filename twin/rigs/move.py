@@ -34,7 +34,8 @@ class Move:
     def progress(self, samples: Samples) -> Floats:
         """The share of the move that is done at each sample."""
         elapsed = samples.time - samples.spread(self.began)
-        return np.clip(elapsed / samples.spread(np.maximum(self.duration, 1e-12)), 0, 1)
+        share: Floats = elapsed / samples.spread(np.maximum(self.duration, 1e-12))
+        return share.clip(0, 1)
 
     def travel(self, samples: Samples, progress: Floats | None = None) -> Floats:
         """Where the stage is at each sample: as commanded, or at the given `progress`."""
