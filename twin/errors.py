@@ -10,10 +10,10 @@ class InputError(ValueError):
 
 
 def check_count(name: str, count: object, most: int, least: int = 1) -> None:
-    if not (isinstance(count, Integral) and least <= int(count) <= most):
-        raise InputError(
-            f"{name}: needs a whole number from {least} to {most:,}, got {count!r:.40}"
-        )
+    if not isinstance(count, Integral) or int(count) < least:
+        raise InputError(f"{name}: needs a whole number from {least} up, got {count!r:.40}")
+    if int(count) > most:
+        raise InputError(f"{name}: {count:,} is over the limit of {most:,}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -21,12 +21,13 @@ from learn.training.trainer import Recipe, choose_device, count_of, fit, seeded,
 from solvers.methods.answers import task_of
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike, load_bench
-from twin.errors import InputError
+from twin.errors import InputError, check_count
 from twin.files import PathLike
 from twin.tables.formats import is_recording
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tasks import EstimateField, Label, Locate
 
+MAX_EPOCHS = 10**5
 MAX_EXAMPLE_VALUES = 2e8
 
 _DEFAULT_KINDS = {Label: "label", Locate: "pose", EstimateField: "field"}
@@ -79,7 +80,10 @@ def train(
     changes
         Those of `Bench.changed`.
     """
-    _check_counts(runs, epochs)
+    if runs is not None:
+        check_count("runs", runs, sources.MAX_RUNS, sources.FEWEST_RUNS)
+    if epochs is not None:
+        check_count("epochs", epochs, MAX_EPOCHS)
     choose_device(device)
     if out is not None:
         check_model_folder(out, overwrite)
@@ -126,13 +130,6 @@ def default_network(bench: Bench) -> DefaultNetwork:
             assert isinstance(network, DefaultNetwork)
             return network
     raise InputError(f"there is no default network for the task {type(task).__name__}")
-
-
-def _check_counts(runs: int | None, epochs: int | None) -> None:
-    limits = {"runs": (runs, sources.FEWEST_RUNS, sources.MAX_RUNS), "epochs": (epochs, 1, 10**5)}
-    for name, (count, low, high) in limits.items():
-        if count is not None and not (isinstance(count, int) and low <= count <= high):
-            raise InputError(f"{name}: needs a whole number from {low} to {high:,}, got {count!r}")
 
 
 def _opened(
