@@ -37,9 +37,7 @@ def add_figures(page: Page, study: CoilMapStudy) -> None:
     _segments(page, example)
     page.heading("Training the FCNN")
     with page.figure("Each loss is λ₁ (1 − SSIM) + (1 − λ₁) |centre error in cm|².") as figure:
-        draw_losses(axes := figure.subplots(), study.losses, "training loss")
-        axes.set_yscale("log")
-        axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+        draw_losses(figure.subplots(), study.losses, "training loss")
         figure.legend(loc="outside right center")
 
 

@@ -76,14 +76,13 @@ def _search(page: Page, study: GalvanometerStudy) -> None:
         draw_losses(right, vars(history), "MSE of the standardised target")
         right.axvline(np.argmin(history.validation) + 1, color="0.4", linestyle="--", label="kept")
         right.set_yscale("log")
-        right.yaxis.set(major_formatter="{x:g}", minor_formatter="")
         right.legend()
 
 
 def _fit(page: Page, study: GalvanometerStudy) -> None:
     page.heading("Model C")
     estimates = study.models["model-C"].estimates
-    parts = {**study.parts, **_coils(study)}
+    parts: dict[str, Ints | Bools] = {**study.parts, **_coils(study)}
     rows = [
         [name, len(estimates[it]), *_cells(_on(study, estimates, it))] for name, it in parts.items()
     ]
@@ -106,7 +105,6 @@ def _fit(page: Page, study: GalvanometerStudy) -> None:
             own = test[coil[test]]
             right.plot(study.table[own, 0] * 1e3, residuals[own], "o", markersize=4, label=name)
         right.set(xscale="log", xlabel="current (mA)", ylabel="residual (µT)")
-        right.xaxis.set(major_formatter="{x:g}", minor_formatter="")
         figure.legend(loc="outside right center")
 
 

@@ -1,5 +1,8 @@
 """The plates study's figures and tables."""
 
+from dataclasses import replace
+
+from learn.published.architectures import Cell
 from magtwin.reports.page import Page
 from magtwin.studies.plates import FIXED, SCORE_OF, PlatesStudy, Shape
 from magtwin.studies.report import draw_losses, formatted
@@ -9,7 +12,7 @@ from solvers.scores import SCORES, breakdowns
 _METHODS = ("lstm", "physics", "network")
 _DEPTHS = (1, 3, 5, 7, 9)
 # The paper's detection and class accuracy in %, without overlap, at each of those depths.
-_PUBLISHED = {
+_PUBLISHED: dict[tuple[Cell, bool], tuple[list[float], list[float]]] = {
     ("LSTM", False): ([86.05, 96.95, 97.32, 97.49, 98.09], [66.69, 80.04, 83.67, 85.72, 87.44]),
     ("LSTM", True): ([81.77, 96.37, 96.85, 97.66, 97.90], [66.63, 83.81, 91.01, 94.80, 95.93]),
     ("GRU", False): ([86.28, 95.99, 97.07, 97.27, 97.44], [66.69, 77.01, 83.02, 85.23, 85.22]),
@@ -77,7 +80,7 @@ def _breakdown(page: Page, trial: Trial, names: list[str]) -> None:
 def _sweep(page: Page, study: PlatesStudy) -> None:
     rows = []
     for shape in [it for it in study.sweep if it.role == "detector"]:
-        pair = study.sweep[shape], study.sweep[Shape(**vars(shape) | {"role": "classifier"})]
+        pair = study.sweep[shape], study.sweep[replace(shape, role="classifier")]
         row = [_name(shape), str(shape.layers), f"{pair[1].parameters:,}"]
         for ours, theirs in zip(pair, _PUBLISHED[shape.cell, shape.bidirectional], strict=True):
             row += [f"{ours.single * 100:.1f}, {ours.overlapped * 100:.1f}"]

@@ -49,12 +49,12 @@ def summary_html(study: Study) -> str:
     return "".join([f"<p>{SIMULATED}</p>", *tables])
 
 
-def formatted(name: str, *values: float) -> str:
+def formatted(name: str, *values: float, unit: bool = True) -> str:
     """A score or its interval. Shares have two decimals, as published ones lie so near 100%."""
     definition = SCORES[name]
     if definition.dimension == "share":
-        return " to ".join(f"{value * 100:.2f}" for value in values) + "%"
-    return definition.text(*values, like=_TYPICAL.get(definition.dimension))
+        return " to ".join(f"{value * 100:.2f}" for value in values) + "%" * unit
+    return definition.text(*values, like=_TYPICAL.get(definition.dimension, 0), unit=unit)
 
 
 def draw_losses(axes: Axes, losses: Mapping[str, Sequence[float]], label: str) -> None:
@@ -112,5 +112,5 @@ def _cell(result: Validation | None, name: str, with_interval: bool) -> str:
     value = formatted(name, result.scores[name])
     if not with_interval:
         return value
-    interval = formatted(name, *result.intervals[name]).rstrip(" %°µTm")
+    interval = formatted(name, *result.intervals[name], unit=False)
     return " ".join(it.replace(" ", "\N{NO-BREAK SPACE}") for it in (value, f"({interval})"))

@@ -37,7 +37,7 @@ def in_plane_rms(bench: Bench, recording: xr.Dataset) -> Floats:
             power[run] += np.where(usable, np.mean(smooth**2, axis=1), np.nan)
     in_plane = np.abs(recording["axis"].values[:, 2]) < 0.5
     groups = _sensor_channels(recording)
-    return np.sqrt(np.stack([power[:, g & in_plane].sum(axis=1) for g in groups], axis=1))
+    return np.asarray(np.sqrt([power[:, g & in_plane].sum(axis=1) for g in groups]).T)
 
 
 def sensor_places(recording: xr.Dataset) -> Floats:
