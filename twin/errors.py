@@ -11,7 +11,9 @@ class InputError(ValueError):
 
 def check_count(name: str, count: object, most: int, least: int = 1) -> None:
     if not isinstance(count, Integral) or int(count) < least:
-        raise InputError(f"{name}: needs a whole number from {least} up, got {count!r:.40}")
+        raise InputError(
+            f"{name}: needs a whole number from {least} to {most:,}, got {count!r:.40}"
+        )
     if int(count) > most:
         raise InputError(f"{name}: {count:,} is over the limit of {most:,}")
 
