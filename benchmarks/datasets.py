@@ -46,7 +46,7 @@ def _generating(bench: twin.Bench, runs: int, folder: Path) -> Iterator[Row]:
         return time.perf_counter() - began
 
     def simulate() -> None:
-        for _ in simulate_in_batches(bench, numbers[: len(numbers) // 10], 0):
+        for _ in simulate_in_batches(bench, numbers[::10], 0):
             pass
 
     twin.simulate(bench, 100)

@@ -1,5 +1,6 @@
 """Reading users' tables, beside `pandas.read_csv` told the dialect."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from benchmarks.harness import Row, best_time
 from twin.tables import read_readings, write_table
@@ -29,9 +31,10 @@ print(peak() - before)
 
 def run(quick: bool) -> Iterator[Row]:
     rows = 100_000 if quick else 1_000_000
+    pyarrow.set_cpu_count(os.cpu_count())  # pandas reads on all cores, whatever it is told.
     with tempfile.TemporaryDirectory() as folder:
         tiny, small, large = (_log(Path(folder), n) for n in (10, rows // 10, rows))
-        yield _beside_pandas(f"Read a clean table of {rows:,} rows", large, goal=0.5)
+        yield _beside_pandas(f"Read a clean table of {rows:,} rows, on all cores", large, goal=0.5)
         german = Path(folder) / "german.csv"
         text = large.read_text(encoding="utf-8")
         german.write_text(text.replace(",", ";").replace(".", ","), encoding="utf-8")

@@ -1,5 +1,6 @@
 """From a bench and a plan to connected devices."""
 
+import gc
 import math
 import threading
 from collections.abc import Callable
@@ -82,6 +83,11 @@ class _Builder:
         self.world = SharedWorld(bench, seed, self.clock)
         self.devices = Devices(bench, seed, self.keeper, self.world)
         self.closing = self.devices.closing
+        if not stepped:
+            # A full collection of all that is loaded stops every thread for longer than a port's
+            # buffer lasts. Frozen objects are left out of it.
+            gc.freeze()
+            self.closing.callback(gc.unfreeze)
         self._lock = threading.RLock()
         self._links: dict[str, Link] = {}
         self._feeds: dict[str, Feed] = {}

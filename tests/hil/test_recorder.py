@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -232,3 +233,9 @@ def test_a_sensor_on_its_own_clock_stays_beside_the_main_one(phase, drift):
     numbers = other.values[other.valid]
     assert (np.diff(numbers) > 0).all()
     assert (np.diff(numbers) > 1).sum() + (~other.valid).sum() <= abs(drift) * 1000 + 0.5
+
+
+def test_in_real_time_the_collector_leaves_what_was_loaded_alone():
+    with hil.connect("magnet-array", "virtual", realtime=True):
+        assert len(gc.get_objects()) < gc.get_freeze_count() / 10
+    assert gc.get_freeze_count() == 0

@@ -24,7 +24,7 @@ from twin.datasets.manifest import Span
 from twin.kernels.threads import get_threads, set_threads
 
 # Processes start once the idle time still to come, per core, is over this. One takes about 1 s.
-_WORTH_A_PROCESS_S = 2.0
+_WORTH_A_PROCESS_S = 1.0
 _SERVE = "from twin.datasets.local import serve; serve()"
 
 

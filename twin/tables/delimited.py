@@ -1,8 +1,11 @@
 """Text with separated cells to a table. Arrow splits the cells; odd lines are judged here."""
 
 import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +22,12 @@ from twin.tables.layout import SPACE, Layout, Row, find_layout, is_comment, is_v
 from twin.tables.options import TableOptions
 from twin.tables.table import Column, Skipped, Table
 
+T = TypeVar("T")
+
 MAX_COLUMNS = 4096
 MAX_LINE = 100_000
 MAX_LINES_IN_ROW = 20
+_BLOCK = 2**22  # Bytes that Arrow gives to one thread.
 _SUMMARY = re.compile(r"(?:grand |sub)?(?:total|sum|mean|average|avg|median|std|stdev)s?\W*", re.I)
 
 
@@ -107,14 +113,15 @@ def _split_body(text: str, offset: int, end: int, layout: Layout, source: str) -
     count = len(columns[0]) + len(odd)
     regular = np.ones(count, dtype=bool)
     regular[list(odd)] = False
-    spans = np.ones(count, dtype=np.int64)
+    lines = np.arange(layout.start + 1, layout.start + 1 + count)
     if has_quotes and count < text.count("\n", offset, end - 1) + 1:
-        spans[regular] += sum(cells.to_array(pc.count_substring(c, "\n")) for c in columns)
-        spans[~regular] += np.array([line.count("\n") for line in odd.values()], dtype=np.int64)
-    lines = layout.start + 1 + np.cumsum(spans) - spans
-    if spans.max(initial=0) > MAX_LINES_IN_ROW:
-        raise InputError(f"{source}, line {lines[spans.argmax()]}: a quote is not closed")
-    body = _Body(columns, lines[regular], [])
+        breaks = np.zeros(count, dtype=np.int64)  # Inside each row's quotes.
+        breaks[regular] = sum(cells.to_array(pc.count_substring(c, "\n")) for c in columns)
+        breaks[~regular] = [line.count("\n") for line in odd.values()]
+        lines += np.cumsum(breaks) - breaks
+        if breaks.max(initial=0) >= MAX_LINES_IN_ROW:
+            raise InputError(f"{source}, line {lines[breaks.argmax()]}: a quote is not closed")
+    body = _Body(columns, lines[regular] if odd else lines, [])
     odd_lines = {int(lines[row]): line for row, line in odd.items()}
     return _with_odd_lines(body, odd_lines, layout, None if end < len(text) else lines[-1], source)
 
@@ -130,22 +137,29 @@ def _arrow_cells(
         return "skip"
 
     names = [str(i) for i in range(len(layout.numeric))]
-    try:
+
+    def read(threads: bool) -> list[Cells]:
         table = csv.read_csv(
             data,
-            # Arrow numbers the rows that it sets aside only when it reads on one thread.
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
+            csv.ReadOptions(column_names=names, use_threads=threads, block_size=_BLOCK),
             csv.ParseOptions(
                 delimiter=layout.separator,
                 ignore_empty_lines=False,
                 newlines_in_values=has_quotes,
-                invalid_row_handler=set_aside,
+                invalid_row_handler=None if threads else set_aside,
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
+        return _on_all_cores(pa.ChunkedArray.combine_chunks, table.columns)
+
+    # Arrow numbers the rows that it sets aside only on one thread, so an odd row costs a new start.
+    if len(data) > _BLOCK:
+        with suppress(pa.ArrowInvalid):
+            return read(threads=True), odd
+    try:
+        return read(threads=False), odd
     except pa.ArrowInvalid as error:
         raise InputError(f"{source}: a quote is not closed, or a line has no end") from error
-    return [column.combine_chunks() for column in table.columns], odd
 
 
 def _with_odd_lines(
@@ -197,29 +211,35 @@ def _convert(body: _Body, layout: Layout, source: str, options: TableOptions) ->
     table_mark = {"point": ".", "comma": ",", None: None}[options.decimal] or max(
         filter(None, shown), key=shown.count, default=None
     )
-    columns = []
-    for i, (strings, sample) in enumerate(zip(body.columns, samples, strict=True)):
+
+    def column(i: int) -> Column:
+        strings, sample = body.columns[i], samples[i]
         heading = layout.headings[i] if layout.headings else ""
         heading = heading or f"column {i + 1}"
         name, unit = _name_and_unit(heading, layout.units[i], source)
         values = [cell for cell in sample if is_value(cell)]
         if not layout.numeric[i] and len(values) < sum(map(bool, sample)) / 2:
             text = np.array(pc.utf8_trim_whitespace(strings).to_pylist(), dtype=object)
-            columns.append(Column(heading, name, unit, np.full(len(text), np.nan), text))
-        elif 2 * sum(map(cells.is_clock, values[:9])) > len(values[:9]):
-            columns.append(Column(heading, name, "s", cells.to_seconds(strings), clock=True))
-        else:
-            mark = shown[i] or table_mark or _likely_mark(sample, layout.separator)
-            try:
-                numbers, unit = cells.to_numbers(strings, mark, unit)
-            except cells.AmbiguousNumber as error:
-                line = body.lines[strings.to_pylist().index(str(error))]
-                raise InputError(
-                    f"{source}, line {line}: the mark in {str(error)!r} could be decimal or group "
-                    "thousands; say which is decimal with --decimal point or --decimal comma"
-                ) from None
-            columns.append(Column(heading, name, unit, numbers))
-    return columns
+            return Column(heading, name, unit, np.full(len(text), np.nan), text)
+        if 2 * sum(map(cells.is_clock, values[:9])) > len(values[:9]):
+            return Column(heading, name, "s", cells.to_seconds(strings), clock=True)
+        mark = shown[i] or table_mark or _likely_mark(sample, layout.separator)
+        try:
+            numbers, unit = cells.to_numbers(strings, mark, unit)
+        except cells.AmbiguousNumber as error:
+            line = body.lines[strings.to_pylist().index(str(error))]
+            raise InputError(
+                f"{source}, line {line}: the mark in {str(error)!r} could be decimal or group "
+                "thousands; say which is decimal with --decimal point or --decimal comma"
+            ) from None
+        return Column(heading, name, unit, numbers)
+
+    return _on_all_cores(column, range(len(samples)))
+
+
+def _on_all_cores(work: Callable[[Any], T], columns: Iterable[Any]) -> list[T]:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(work, columns))
 
 
 def _likely_mark(sample: list[str], separator: str) -> str | None:

@@ -220,3 +220,14 @@ def test_any_text_gives_readings_or_a_message(tmp_path_factory, text):
             assert str(path) in str(error)
         else:
             assert len(readings) == len(readings.table.lines)
+
+
+@pytest.mark.parametrize("odd", ["", "battery low\n"])
+def test_a_table_of_many_blocks_keeps_its_order_and_its_line_numbers(tmp_path, odd):
+    rows = [f"{n},{n + 0.5},{-n}\n" for n in range(400_000)]
+    rows.insert(300_000, odd)
+    (tmp_path / "log.csv").write_text("a,b,c\n" + "".join(rows))
+    with warnings.catch_warnings(action="ignore"):
+        table = read_table(tmp_path / "log.csv")
+    np.testing.assert_array_equal(table.columns[1].values, np.arange(400_000) + 0.5)
+    assert [it.line for it in table.skipped] == [300_002] * bool(odd)
