@@ -101,7 +101,7 @@ def _single_spaces(data: pa.Buffer) -> pa.Buffer:
 
 def _split_body(text: str, offset: int, end: int, layout: Layout, source: str) -> _Body:
     head, tail = len(text[:offset].encode()), len(text[end:].encode())
-    data = pa.py_buffer(text.encode())
+    data = pa.scalar(text, pa.large_string()).as_buffer()  # In memory that Arrow uses again.
     data = data[head : len(data) - tail]
     if layout.separator == SPACE:
         data = _single_spaces(data)

@@ -21,7 +21,6 @@ def drawn(key, value, changes=None, runs=RUNS):
         ({"lognormal": [3, 0.5]}, stats.lognorm(0.5, scale=3)),
         ({"normal": [20, 3], "plus": {"normal": [0, 4]}, "per": "unit"}, None),
     ],
-    ids=str,
 )
 def test_laws_in_the_unit_of_their_key(table, law):
     millimetres = 1e3 * drawn("position_mm", {"per": "run"} | table)
