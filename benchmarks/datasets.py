@@ -16,8 +16,8 @@ import twin
 from benchmarks.harness import Row, best_time
 from twin.simulation import simulate_in_batches
 
-# Each takes one worker about 20 s, as a second process needs a second to start.
-_RUNS = {"magnet-array": 3_000_000, "iron-balls": 16_000, "galvanometer": 100_000, "plates": 12_000}
+# Each takes one worker up to a minute, as a second process needs 1.5 s to start.
+_RUNS = {"magnet-array": 8_000_000, "iron-balls": 16_000, "galvanometer": 250_000, "plates": 24_000}
 
 _ALONE = """
 import re, sys, time, twin

@@ -11,6 +11,7 @@ import magtwin
 import solvers
 import twin
 from magtwin.reports.comparison import _draw
+from magtwin.reports.page import label_log_axes
 
 SENSOR = """
 [ambient]
@@ -67,6 +68,7 @@ def test_mains_that_the_bench_lacks_are_the_largest_mismatch():
 def test_log_axes_have_plain_labels():
     bench, axes = twin.parse_bench(SENSOR), Figure().add_subplot()
     _draw(axes, magtwin.compare(bench, twin.simulate(bench, 1)).measures["spectrum"])
+    label_log_axes(axes.figure)
     assert {"10", "100"} <= {label.get_text() for label in axes.get_xticklabels()}
     assert axes.get_ylabel() == "Spectrum (nT/√Hz)"
 

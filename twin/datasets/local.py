@@ -23,8 +23,8 @@ from twin.datasets.job import Job, job_in_worker
 from twin.datasets.manifest import Span
 from twin.kernels.threads import get_threads, set_threads
 
-# Processes start once the idle time still to come, per core, is over this. One takes about 1 s.
-_WORTH_A_PROCESS_S = 1.0
+# Processes start once the idle time still to come, per core, is over what starting one takes.
+_WORTH_A_PROCESS_S = 1.5
 _SERVE = "from twin.datasets.local import serve; serve()"
 
 

@@ -7,7 +7,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import magtwin
 import twin
-from magtwin.reports.page import styled_figure
+from magtwin.reports.page import label_log_axes, styled_figure
 from magtwin.reports.traces import Series, draw_spectrum
 from magtwin.scales import thinned
 from magtwin.scenery import Scenery, outline
@@ -27,6 +27,7 @@ def assert_legible(picture):
     """Each plot names its units, and no label is cut off or lies on another."""
     with styled_figure(10, 8) as figure:
         picture.draw(figure)
+        label_log_axes(figure)
         FigureCanvasAgg(figure).draw()
         texts = []
         for axes in figure.axes:
