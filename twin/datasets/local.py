@@ -25,6 +25,8 @@ from twin.kernels.threads import get_threads, set_threads
 
 # Processes start once the idle time still to come, per core, is over what starting one takes.
 _WORTH_A_PROCESS_S = 1.5
+# Otherwise glibc hands each batch's memory back, and the next batch waits for new pages.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _SERVE = "from twin.datasets.local import serve; serve()"
 
 
@@ -105,7 +107,7 @@ class _Process(ExitStack):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=_KEEP_MEMORY | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         return self.enter_context(process)
 
