@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr, ndtri
 
+from solvers.blas import one_thread
 from solvers.bounds.noise import white_variance
 from solvers.bounds.slopes import Slopes, slopes_of, without_rounding
 from solvers.bounds.unknowns import unknowns_of
@@ -79,6 +80,7 @@ class Bound:
         return html_table(self.caption, *self.table())
 
 
+@one_thread()
 def bound(
     bench: BenchLike,
     runs: int = 100,

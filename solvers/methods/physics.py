@@ -2,6 +2,7 @@
 
 import xarray as xr
 
+from solvers.blas import one_thread
 from solvers.methods import Predict, across_units
 from solvers.methods.answers import task_of
 from twin.bench.bench import Bench
@@ -15,15 +16,16 @@ def physics(bench: Bench, calibration: xr.Dataset | None = None) -> Predict:
 
     Where a modulated target is read in several sweeps, it uses each sensor's magnitude alone.
     """
-    return _for_task(bench.nominal(), calibration, signed=False)
+    return one_thread()(_for_task(bench.nominal(), calibration, signed=False))
 
 
 @across_units
 def physics_signed(bench: Bench, calibration: xr.Dataset | None = None) -> Predict:
     """`physics`, with the lock-in's signs too. It needs one phase reference for all sweeps."""
-    return _for_task(bench.nominal(), calibration, signed=True)
+    return one_thread()(_for_task(bench.nominal(), calibration, signed=True))
 
 
+@one_thread()
 def _for_task(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Predict:
     task = task_of(bench)
     if isinstance(task, EstimateField):
