@@ -11,3 +11,8 @@ class DeviceError(RuntimeError):
 
     def __str__(self) -> str:
         return f"{self.device}: {self.cause}"
+
+
+def cause_of(error: Exception) -> str:
+    """Why a driver failed. A user's own may raise anything."""
+    return error.cause if isinstance(error, DeviceError) else repr(error)

@@ -47,7 +47,7 @@ class Actuator(Device, ABC):
 
     def halt(self) -> bool:
         if self._halt:
-            with suppress(DeviceError):
+            with suppress(Exception):  # `make_safe` follows, and reports a failure
                 self._halt()
         return self._halt is not None
 
@@ -259,6 +259,17 @@ class CurrentSource(Actuator):
 
     make_safe = off
 
+    @contextmanager
+    def unpowered(self) -> Iterator[None]:
+        """Off while leads are changed, as a coil's current would arc. An error leaves it off."""
+        setting = self.setting if self.has_driver else None
+        if setting is not None:
+            with self._guarded():
+                self.off()
+        yield
+        if setting is not None:
+            self.set(setting)
+
     def _circuit(self) -> Circuit:
         with self.site.world.reading() as world:
             return world.settings.circuit(self.name)
@@ -284,7 +295,6 @@ class CurrentSource(Actuator):
         self._update_due = began + (last_index(now.time, rate).item() + 1) / rate
         drive = next(iter(circuit.drives.values()))
         level = circuit.held(np.array([setting]), drive, now, rate)
-        self._part.check_current(level)  # the operator may have switched to another coil
         return float(level.item())
 
     def _update(self) -> None:
@@ -310,9 +320,6 @@ class CurrentSource(Actuator):
         # Twice, as a digit of one reply may be damaged.
         good = any(self._gives(amperes := self._supply.measure()) for _ in range(2))
         now = self.site.now()
-        if self._watchdog.is_rewiring:
-            self._settles_by = now + _SETTLING
-            return True
         if not good and now > min(self._settles_by, self.confirmed + _SETTLING):
             raise self._shortfall(amperes)
         if good and self._lapsed:

@@ -74,11 +74,10 @@ class Builder(Generic[D]):
     def device(self, name: str) -> Device:
         wiring, part = self.plan[name], self.parts[name]
         protocol = getattr(wiring, "protocol", None)
-        url = getattr(wiring, "url", None) if wiring.backing == "real" else None
-        lock = self._locks.setdefault(url or name, threading.RLock())
+        lock = self._locks.setdefault(wiring.port or name, threading.RLock())
         site = Site(name, wiring.backing, protocol, self.keeper, self.world, lock)
         if name == OPERATOR:
-            return Operator(site, self._operator)
+            return Operator(site, self._operator, self.devices)
         if name == STAGE:
             return self._stage(site)
         if not isinstance(part, Sensor):
@@ -148,9 +147,16 @@ class Builder(Generic[D]):
         if isinstance(wiring, Daqmx):
             feed, columns = self._card(name, wiring, sensor)
         else:
-            key = wiring.url if wiring.url and wiring.backing == "real" else name
-            feed = self._feed(key, lambda: wiring.driver(self._link(name, wiring), sensor))
+            feed = self._feed(wiring.port or name, lambda: self._instrument(name, wiring))
         return Stream(site, sensor, feed, conversion(name, wiring, sensor, feed.source, columns))
+
+    def _instrument(self, name: str, wiring: SensorProtocol) -> Source:
+        """One driver for all the sensors on a port."""
+        driver: Source = wiring.driver(self._link(name, wiring), self.parts[name])
+        for other, sharer in self.plan.items():
+            if isinstance(sharer, SensorProtocol) and wiring.port and sharer.port == wiring.port:
+                sharer.claim(driver, self.bench.sensors[other])
+        return driver
 
     def _replay(self, name: str) -> ReplaySource:
         tape = ReplaySource(self.world, name, self._open_recording(self.plan[name].recording))

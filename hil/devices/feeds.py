@@ -9,7 +9,7 @@ import numpy as np
 
 from hil.backends import Block, Clock, Source
 from hil.devices.watchdog import PERIOD, Watchdog
-from hil.errors import DeviceError
+from hil.errors import cause_of
 
 
 class RealClock:
@@ -52,9 +52,7 @@ class Feed:
                 for outlet in self.outlets:
                     outlet(block)
         except Exception as error:  # raised again in the thread that waits for this feed
-            self.source.health.error = (
-                error.cause if isinstance(error, DeviceError) else repr(error)
-            )
+            self.source.health.error = cause_of(error)
             self.error = error
 
     def close(self) -> None:

@@ -82,7 +82,9 @@ def _plan(bench: Bench, document: dict[str, Any], folder: Path) -> Plan:
         plan.realtime = file.realtime
         for name, part in parts.items():
             with within(f"devices.{name}"):
-                plan[name] = _wiring(_table(file, name, part, folder), part)
+                wiring = _wiring(_table(file, name, part, folder), part)
+                _check_sharing(wiring, plan)
+            plan[name] = wiring
     return plan
 
 
@@ -124,6 +126,13 @@ def _check_backing(wiring: Protocol) -> None:
             raise PlacedError("url", "is missing; give a serial port or socket://HOST:PORT")
     elif stray := wiring.given & _INSTRUMENT_KEYS - {"url"}:
         raise PlacedError(stray.pop(), 'is only for backing = "real"')
+
+
+def _check_sharing(wiring: Wiring, earlier: Plan) -> None:
+    for name, other in earlier.items():
+        if wiring.port and wiring.port == other.port:
+            assert isinstance(wiring, Protocol) and isinstance(other, Protocol)
+            wiring.check_sharing(other, name)
 
 
 def _is_person(part: Part | None) -> bool:

@@ -46,6 +46,11 @@ class Wiring(Part):
     recording: str | None = None
     """What to replay."""
 
+    @property
+    def port(self) -> str | None:
+        """The `url` of a real device, which others may share."""
+        return getattr(self, "url", None) if self.backing == "real" else None
+
 
 class Protocol(Wiring):
     """The base class of an instrument's protocol.
@@ -70,6 +75,15 @@ class Protocol(Wiring):
         """Refuse a device that this protocol cannot serve."""
         if not isinstance(part, self.drives):
             raise InputError(f"{self.protocol} drives a {self.drives.__name__.lower()}")
+
+    def check_sharing(self, other: "Protocol", name: str) -> None:
+        """Refuse what conflicts with the device `name`, which opens the same port first."""
+        self._check_agrees(other, name, {"baud"})
+
+    def _check_agrees(self, other: "Protocol", name: str, keys: set[str]) -> None:
+        for key in type(self).model_fields:
+            if key in keys & self.given and getattr(self, key) != getattr(other, key, None):
+                raise PlacedError(key, f"must be the same as for {name}, which has the same url")
 
     def driver(self, link: Link, part: Any) -> Any:
         """A `Source`, `Motor` or `Supply` of `hil.backends`."""
@@ -98,6 +112,16 @@ class SensorProtocol(Protocol):
         if self.channels is not None and len(self.channels) != part.channel_count:
             needed = f"the sensor has {part.channel_count}"
             raise PlacedError("channels", f"lists {len(self.channels)}, but {needed}")
+
+    def check_sharing(self, other: Protocol, name: str) -> None:
+        super().check_sharing(other, name)
+        if isinstance(other, SensorProtocol):  # one driver reads for both
+            self._check_agrees(other, name, {"protocol", "columns", "address"})
+            if self.channels == other.channels:
+                raise PlacedError("channels", f"must differ from those of {name}, on the same url")
+
+    def claim(self, driver: Any, part: Sensor) -> None:
+        """Tell the driver of a port, before it is first read, of each sensor that it serves."""
 
     def units(self, driver: Any, part: Sensor) -> list[str]:
         """The SI unit of each of the driver's channels; "" for a pure number."""
@@ -137,6 +161,10 @@ class Text(SensorProtocol):
     def driver(self, link: Link, part: Sensor) -> Source:
         width = self.columns or part.channel_count
         return text.TextDriver(link, float(part.rate), width, self._unit(part), float(self.timeout))
+
+    def claim(self, driver: text.TextDriver, part: Sensor) -> None:
+        for column in set(self.channels or ()) & set(range(driver.width)):
+            driver.units[column] = self._unit(part)
 
     def units(self, driver: Source, part: Sensor) -> list[str]:
         return ["V" if self.unit == "V" else si_unit(part)] * driver.width
@@ -229,6 +257,11 @@ class Scpi(Protocol):
     channel: Literal[1, 2, 3] = 1
     compliance_V: Positive | None = None
     """The most voltage that it may use to drive the current: the bench's `voltage`, or else 5."""
+
+    def check_sharing(self, other: Protocol, name: str) -> None:
+        super().check_sharing(other, name)
+        if isinstance(other, Scpi) and self.channel == other.channel:
+            raise PlacedError("channel", f"must differ from that of {name}, on the same url")
 
     def driver(self, link: Link, part: SupplyPart) -> Supply:
         supply = ScpiDriver(

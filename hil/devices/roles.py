@@ -1,9 +1,9 @@
 """The roles that a bench's devices play. Each is the same whatever stands behind it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -67,9 +67,11 @@ class Operator(Device):
 
     role = "operator"
 
-    def __init__(self, site: Site, backend: OperatorBackend | None) -> None:
+    def __init__(
+        self, site: Site, backend: OperatorBackend | None, supplies: Mapping[str, Any]
+    ) -> None:
         super().__init__(site)
-        self._backend = backend
+        self._backend, self._supplies = backend, supplies
 
     def prepare(self, draw: Draw) -> None:
         """Undo what was done in the last run, as the next starts from the bench as described."""
@@ -82,15 +84,16 @@ class Operator(Device):
         with self.site.world.reading() as world:
             settings, draw = world.settings, world.draw
         settings.operated(step)  # refuses a step that makes no sense on this bench
-        watchdog = self.site.timekeeper.watchdog
-        with watchdog.rewiring() if step.rewires else nullcontext():
+        with ExitStack() as stack:
+            if step.rewires:
+                switched = step.action == "switch"
+                name = settings.bench.sources[step.source or ""].supply if switched else step.supply
+                stack.enter_context(self._supplies[settings.supply_named(name)].unpowered())
             if self._backend:
                 self._backend.perform(step, settings, draw)
             with self.site.world.changing() as world:
                 world.operate(step)
-            if step.rewires:  # another coil may have another drive
-                watchdog.tend(report=True)
-        watchdog.raise_fault()
+        self.site.timekeeper.watchdog.raise_fault()
 
     def place(self, source: str) -> None:
         """Put a source where this run has it."""

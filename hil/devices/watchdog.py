@@ -3,15 +3,14 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from hil.backends import Clock
 from hil.devices.safety import uninterrupted
-from hil.errors import DeviceError
+from hil.errors import DeviceError, cause_of
 from twin.numerics.arrays import Bools, Floats
 
 PERIOD = 0.1  # s between two reports; GRBL's documentation advises against asking more often
@@ -47,7 +46,6 @@ class Watchdog:
         self._lapses: deque[tuple[float, float]] = deque(maxlen=1000)
         self._armed, self._closing = True, False
         self.fault: Exception | None = None
-        self.is_rewiring = False
 
     def add(self, device: Watched) -> None:
         self._devices = sorted([*self._devices, device], key=lambda it: it.role != "supply")
@@ -77,15 +75,6 @@ class Watchdog:
             lapsed |= (since <= times) & (times <= until)
         return lapsed
 
-    @contextmanager
-    def rewiring(self) -> Iterator[None]:
-        """While the operator changes leads, an open circuit is no fault."""
-        self.is_rewiring = True
-        try:
-            yield
-        finally:
-            self.is_rewiring = False
-
     def arm(self) -> None:
         """Raise a fault that is still kept; or watch again, after one that was raised."""
         with self._handling:
@@ -114,17 +103,16 @@ class Watchdog:
 
     def make_safe(self, unconfirmed: Watched | None = None) -> None:
         """Tell every device to stop, and only then wait for each to confirm it, supplies first."""
-        errors = []
+        causes = {}
         with uninterrupted():
             for device in [it for it in self._devices if not it.halt() or it is not unconfirmed]:
                 try:
                     device.make_safe()
-                except DeviceError as error:
-                    errors.append(error)
-            if errors:
-                causes = "; ".join(error.cause for error in errors)
-                names = ", ".join(error.device for error in errors)
-                raise DeviceError(names, f"MAY STILL BE ON OR MOVING: {causes}")
+                except Exception as error:  # whatever one driver raises, the others must stop
+                    causes[device.name] = cause_of(error)
+            if causes:
+                why = "; ".join(causes.values())
+                raise DeviceError(", ".join(causes), f"MAY STILL BE ON OR MOVING: {why}")
 
     def close(self) -> None:
         self._closing = True

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from hil.drivers.streaming import TIMEOUT, CountedDriver
 from hil.transport.links import Link, Splitter
@@ -14,7 +15,7 @@ UNITS = {
     "V": {"V": 1.0, "mV": 1e-3, "uV": 1e-6, "nV": 1e-9},
     "": {"": 1.0, "V": 1.0},
 }
-MOTIONCAL_STEP = 1e-7  # T
+MOTIONCAL_UNIT = "mG"
 
 _LONGEST = 1 << 15
 _ALIASES = {"µT": "uT", "μT": "uT", "µV": "uV", "μV": "uV", "gauss": "G", "Gauss": "G", "°": "deg"}
@@ -25,20 +26,21 @@ _NUMBER = re.compile(r"([-+]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\
 _NO_READING = {"nan", "-nan", "inf", "-inf", "ovf"}  # what Serial.print writes for these
 
 
+@cache
 def units_like(unit: str) -> dict[str, float]:
     """The size of each unit that measures what `unit` does."""
     return next(units for units in UNITS.values() if unit in units)
 
 
-def parse_line(line: str, units: dict[str, float], scale: float) -> list[float] | None:
-    """A line's numbers in SI units, or None if it is not a line of numbers.
+def parse_line(line: str) -> list[tuple[float, str | None]] | None:
+    """A line's numbers with their units, or None if it is not a line of numbers.
 
-    A unit in the line applies to the numbers before it that have none; `scale` to the others.
+    A unit in the line applies to the numbers before it that have none.
     """
     if line.startswith("Raw:"):
         match = _MOTIONCAL.fullmatch(line)
-        return [int(count) * MOTIONCAL_STEP for count in match.groups()] if match else None
-    scaled: list[float] = []
+        return [(float(count), MOTIONCAL_UNIT) for count in match.groups()] if match else None
+    measured: list[tuple[float, str | None]] = []
     bare: list[float] = []
     for token in filter(None, _SEPARATORS.split(_LABEL.sub(" ", line))):
         if token.lower() in _NO_READING:
@@ -50,22 +52,24 @@ def parse_line(line: str, units: dict[str, float], scale: float) -> list[float] 
         if number:
             bare.append(float(number))
         if unit:
-            if unit not in units or not bare:
+            if not bare:
                 return None
-            scaled += [value * units[unit] for value in bare]
+            measured += [(value, unit) for value in bare]
             bare = []
-    return scaled + [value * scale for value in bare]
+    return measured + [(value, None) for value in bare]
 
 
 class TextDriver(CountedDriver):
-    """Reads lines of `width` numbers that come at `rate`; bare numbers are in `unit`."""
+    """Reads lines of `width` numbers that come at `rate`.
+
+    `units` has the unit of each column's bare numbers, which at first is `unit` for all.
+    """
 
     def __init__(
         self, link: Link, rate: float, width: int, unit: str = "uT", timeout: float = TIMEOUT
     ) -> None:
         super().__init__(link, rate, width, timeout)
-        self._units = units_like(unit)
-        self._scale = self._units[unit]
+        self.units = [unit] * width
         self._splitter = Splitter(b"\n", _LONGEST)
         self._whole = False
         self.expected = f"line of {width} numbers"
@@ -78,10 +82,17 @@ class TextDriver(CountedDriver):
         rows: list[Sequence[float] | None] = []
         for raw in lines:
             line = raw.decode(errors="replace").strip()
-            numbers = parse_line(line, self._units, self._scale) if len(raw) <= _LONGEST else None
-            if numbers is not None and len(numbers) == self.width:
+            if len(raw) <= _LONGEST and (numbers := self._in_si(line)):
                 rows.append(numbers)
             elif line and not line.startswith(("Uni:", "Cal1:", "Cal2:")):  # MotionCal's others
                 self.health.damaged += 1
                 self.expected = f"line of {self.width} numbers (the last was {line[:60]!r})"
         return rows
+
+    def _in_si(self, line: str) -> list[float] | None:
+        """None unless there is a number for each column, in a unit of that column's kind."""
+        try:
+            columns = zip(parse_line(line) or [], self.units, strict=True)
+            return [value * units_like(usual)[unit or usual] for (value, unit), usual in columns]
+        except (ValueError, KeyError):
+            return None

@@ -7,15 +7,15 @@ from pydantic import Field
 
 from twin.parts import Part
 
-Chance = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Faults(Part):
-    """Standing faults of an emulated instrument. Chances are per byte."""
+    """Standing faults of an emulated instrument. Probabilities are per byte."""
 
-    flip: Chance = 0.0
-    drop: Chance = 0.0
-    repeat: Chance = 0.0
+    flip: Probability = 0.0
+    drop: Probability = 0.0
+    repeat: Probability = 0.0
     burst: Annotated[int, Field(ge=1, le=65536)] = 1  # the most bytes that one fault touches
     commands: bool = False  # whether the host's bytes suffer too
     drift_ppm: Annotated[float, Field(ge=-1e5, le=1e5)] = 0.0
@@ -23,8 +23,8 @@ class Faults(Part):
 
     def damage(self, data: bytes, random: np.random.Generator) -> tuple[bytes, int]:
         """`data` as it arrives, and the number of faults in it."""
-        chances = np.array([self.flip, self.drop, self.repeat])
-        if not (total := float(chances.sum())):
+        probabilities = np.array([self.flip, self.drop, self.repeat])
+        if not (total := float(probabilities.sum())):
             return data, 0
         places = np.flatnonzero(random.random(len(data)) < total).tolist()
         damaged = bytearray(data)
@@ -32,5 +32,5 @@ class Faults(Part):
             run = damaged[at : at + int(random.integers(1, self.burst + 1))]
             flipped = bytearray(byte ^ 1 << int(random.integers(8)) for byte in run)
             outcomes = (flipped, bytearray(), run * 2)
-            damaged[at : at + len(run)] = outcomes[random.choice(3, p=chances / total)]
+            damaged[at : at + len(run)] = outcomes[random.choice(3, p=probabilities / total)]
         return bytes(damaged), len(places)

@@ -3,13 +3,14 @@
 import numpy as np
 
 from hil.backends import Block, Source
-from hil.drivers.text import MOTIONCAL_STEP, units_like
+from hil.drivers.text import MOTIONCAL_UNIT, units_like
 from hil.emulators.base import SensorEmulator
 
 
 class TextEmulator(SensorEmulator):
     def __init__(self, source: Source, unit: str = "uT", motioncal: bool = False) -> None:
         super().__init__(source)
+        unit = MOTIONCAL_UNIT if motioncal else unit
         self._scale = units_like(unit)[unit]
         self._motioncal = motioncal
 
@@ -24,7 +25,7 @@ class TextEmulator(SensorEmulator):
 
     def encode(self, block: Block) -> bytes:
         if self._motioncal:
-            counts = np.round(block.values[block.valid.all(axis=1)] / MOTIONCAL_STEP)
+            counts = np.round(block.values[block.valid.all(axis=1)] / self._scale)
             lines = [
                 "Raw:0,0,8192,0,0,0," + ",".join(map(str, row))
                 for row in counts.clip(-0x8000, 0x7FFF).astype(int).tolist()

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -123,18 +124,18 @@ def test_record_writes_a_dataset(cli):
 @pytest.fixture
 def arduino():
     """One board in real time, whose channels are (name, unit, value, noise)."""
-    closing = []
+    closers = []
 
     def serve(rate, *channels):
         clock, (names, units, values, noise) = RealClock(), zip(*channels, strict=True)
         signal = Signal(clock, rate, len(names), lambda k: np.array(values) + np.sin(k) * noise)
         emulator = FramesEmulator(signal, clock, list(map(ChannelDescription, names, units)))
         instrument = Instrument(emulator, SocketPort(), clock)
-        closing.extend([Server([instrument]).close, instrument.unplug])
+        closers.extend([Server([instrument]).close, instrument.unplug])
         return {"url": instrument.url, "timeout_s": 60}
 
     yield serve
-    for close in closing:
+    for close in closers:
         close()
 
 
@@ -150,6 +151,50 @@ def test_two_sensors_share_one_board_and_are_scaled_from_volts(every_role, ardui
     np.testing.assert_allclose(recording["B"][0], [[20e-6, 10e-6, 0]] * 10, rtol=1e-12)
     np.testing.assert_allclose(recording["laser"][0], 0.8, rtol=1e-12)
     assert not [name for name in recording if name.startswith(("true_", "reference_"))]
+
+
+def test_sensors_on_one_line_of_text_each_have_their_own_unit(every_role):
+    clock = RealClock()
+    sketch = TextEmulator(Signal(clock, 100, 4, lambda k: 0 * k + [20, 10, 0, 800]), "T")
+    instrument = Instrument(sketch, SocketPort(), clock)
+    board = {"url": instrument.url, "timeout_s": 60, "protocol": "text", "columns": 4}
+    plan = {
+        "probe": board | {"channels": [0, 1, 2]},
+        "laser": board | {"channels": [3], "unit": "mm"},
+    }
+    bench = every_role.changed({"sensors.laser.rate_Hz": 100})
+    with (
+        closing(instrument.port),
+        closing(Server([instrument])),
+        hil.connect(bench, {"others": "virtual", "devices": plan}) as it,
+    ):
+        field, distance = (np.nanmax(it[name].read(0.2).values, axis=0) for name in plan)
+    np.testing.assert_allclose([*field, *distance], [20e-6, 10e-6, 0, 0.8], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({}, {}, "second.channels: must differ from those of probe"),
+        ({"channels": [0, 1, 2]}, {"protocol": "text"}, "protocol: must be the same as for probe"),
+        ({"channels": [0, 1, 2]}, {"baud": 9600}, "baud: must be the same"),
+        ({"protocol": "hmr2300", "address": 1}, {"protocol": "hmr2300", "address": 2}, "address"),
+    ],
+)
+def test_sensors_on_one_port_never_get_each_others_readings(every_role, first, second, message):
+    sensor = {"kind": "magnetometer", "rate_Hz": 100, "positions_mm": [[0, 0, 10]]}
+    tables = {"probe": first | {"url": "x"}, "second": second | {"url": "x"}}
+    with pytest.raises(twin.InputError, match=message):
+        hil.connect(
+            every_role.changed({"sensors.second": sensor}), {"others": "virtual", "devices": tables}
+        )
+
+
+def test_two_supplies_cannot_be_one_output():
+    names = list(twin.load_bench("field-cage").supplies)
+    plan = {"others": "virtual", "devices": {name: {"url": "x"} for name in names}}
+    with pytest.raises(twin.InputError, match=f"channel: must differ from that of {names[0]}"):
+        hil.connect("field-cage", plan)
 
 
 @pytest.mark.parametrize(

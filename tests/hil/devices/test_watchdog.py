@@ -109,19 +109,28 @@ def test_in_real_time_the_bench_is_made_safe_while_the_program_is_busy(slow):
     assert not [thread for thread in threading.enumerate() if thread.name == "watchdog"]
 
 
-def test_leads_may_be_open_while_the_operator_swaps_them(slow):
+@pytest.mark.parametrize("step", [{"action": "reverse"}, {"action": "switch", "source": "coil"}])
+def test_a_supply_is_off_while_the_operator_changes_its_leads(slow, step):
     def operator(prompt):
-        emulator = devices.emulators["supply"].emulator
-        emulator.load = lambda: 1e9
         devices.wait(5)
-        emulator.load = lambda: 1.0
+        was_on.append(devices.emulators["supply"].emulator.on)
 
+    was_on = []
     with hil.connect(slow, "emulated") as devices:
         devices["operator"]._backend = Prompter(slow, operator)
         devices["supply"].set(0.05)
-        devices["operator"].perform(Operate(action="reverse"))
+        devices["operator"].perform(Operate(**step))
         devices.wait(2)
-        assert devices["supply"].measure() == pytest.approx(0.05)
+        assert was_on == [False] and devices["supply"].measure() == pytest.approx(0.05)
+
+
+def test_whatever_one_driver_raises_the_others_are_made_safe(slow):
+    devices = hil.connect(slow, "emulated")
+    devices["stage"].move(0.2, 0.001)
+    devices["supply"]._halt = devices["supply"]._supply.off = Mock(side_effect=TimeoutError)
+    with pytest.raises(hil.DeviceError, match=r"^supply: MAY STILL BE ON.*TimeoutError"):
+        devices.close()
+    assert not state(devices.world)[1]
 
 
 def test_closing_a_windows_console_makes_the_bench_safe(slow, monkeypatch):
