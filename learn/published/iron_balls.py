@@ -75,7 +75,8 @@ def train_flux_network(
     network.mean.copy_(levelled.mean(dim=0))
     network.spread.copy_((levelled - network.mean).std(dim=(0, 1)))
     validation = None if watched is None else _examples(*watched)
-    return network, fit(network, _loss, examples, recipe, validation=validation, **options)
+    options = {"validation": validation, "mixed_precision": True} | options
+    return network, fit(network, _loss, examples, recipe, **options)
 
 
 def _examples(tensors: Floats, classes: Ints) -> Examples:

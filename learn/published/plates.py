@@ -126,11 +126,12 @@ def train_window_network(
     # plate sets, the small plates would be lost: that cost two points on validation runs.
     network.mean.copy_(torch.tensor(np.nanmedian(training["B"].values, axis=(0, 1))))
     network.spread.fill_(1e-6)
+    options = {"mixed_precision": True} | options
     return network, fit(network, _loss, network.examples(training), recipe, **options)
 
 
 def _loss(network: WindowNetwork, batch: Examples) -> Tensor:
-    outputs, labels = network(batch["window"]).flatten(0, 1), batch["label"].flatten()
+    outputs, labels = network(batch["window"]).flatten(0, 1).float(), batch["label"].flatten()
     if not network.detects:
         return nn.functional.cross_entropy(outputs, labels, ignore_index=_UNLABELLED)
     known = labels != _UNLABELLED  # As weights: picking by a mask would stall a GPU.

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 
 from learn.examples import Examples, count_of, taken
@@ -69,6 +70,7 @@ def fit(
     *,
     validation: Examples | None = None,
     device: str = "auto",
+    mixed_precision: bool = False,
     checkpoint: PathLike | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> History:
@@ -76,12 +78,15 @@ def fit(
 
     `loss(module, batch)` is a mean over the batch. `training` is a fixed set, or a function that
     gives each epoch's examples. If `checkpoint` exists, training goes on from it, and ends with
-    the weights that it would have reached without the break.
+    the weights that it would have reached without the break. With `mixed_precision`, a CPU that has
+    bfloat16 instructions uses them for matrix products; weights and losses stay in float32.
     """
     if recipe.patience is not None and validation is None:
         raise ValueError("early stopping needs validation examples")
     target = choose_device(device)
     module.to(target)
+    if mixed_precision and get_host_cpu_features().get("avx512bf16"):
+        loss = torch.autocast("cpu", torch.bfloat16)(loss)
     optimiser = _OPTIMISERS[recipe.optimiser](
         module.parameters(), lr=recipe.rate, weight_decay=recipe.weight_decay
     )

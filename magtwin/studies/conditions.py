@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 FITTED = "fitted"
-"""The name of the condition that was chosen, on another seed, to come nearest to the paper."""
+"""The name of the condition that was chosen, with small networks, to come nearest to the paper."""
 
 NEAR = 0.02  # An accuracy this close to the published one reproduces it.
 

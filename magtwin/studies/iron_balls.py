@@ -45,8 +45,8 @@ def _remanence(median: float) -> dict[str, Any]:
 CONDITIONS = {
     ASSUMED: Condition("The bench as it is"),
     "wobble": Condition("A tenth of the wobble", {"rig.wobble_deg": 0.02}),
-    "remanence": Condition("Half the remanence", _remanence(0.075)),
-    FITTED: Condition("A fifth of the remanence (fitted to the paper)", _remanence(0.03)),
+    "remanence": Condition("A fifth of the remanence", _remanence(0.03)),
+    FITTED: Condition("Two fifths of the remanence (fitted to the paper)", _remanence(0.06)),
 }
 _PUBLISHED = {TEST: 0.90, FINAL_TEST: 0.841}
 
