@@ -14,7 +14,7 @@ from learn.published import coil_map as fcnn
 from magtwin.studies.sizes import Size, Stage, cuts
 from magtwin.studies.study import Study
 from magtwin.studies.training import Fitted, Trained, Training, our_network
-from magtwin.studies.trials import ENDLESS, GUESS, Control, Trial, guess, side_by_side, simulated
+from magtwin.studies.trials import ENDLESS, GUESS, Control, Trial, side_by_side, simulated
 from magtwin.validation.loading import MethodLike, load_method
 from magtwin.validation.validate import Validation, validate
 from solvers.methods.answers import checked_answers
@@ -109,13 +109,12 @@ def trainings(size: Size, seed: int) -> dict[str, Training]:
 def run(size: Size, seed: int, networks: dict[str, Trained], stage: Stage) -> CoilMapStudy:
     plan, full, bench = PLANS[size], PLANS["paper"], _bench()
     with stage("Simulating"):
-        training = simulated(bench, np.arange(plan.training_runs), seed)
         test = _test_runs(plan, plan.test_runs, seed)
         control = _test_runs(plan, plan.control_runs, seed, field_on=False)
     methods: dict[str, MethodLike] = {name: name for name in ("spline", "kriging", "lm-segments")}
     methods |= {name: networks[name].model for name in _FCNNS}
     methods |= {"physics": "physics", "physics-signed": "physics-signed"}
-    methods |= {"network": networks["network"].model, GUESS: guess(training)}
+    methods |= {"network": networks["network"].model, GUESS: "blind"}
     some = test.isel(run=slice(500))
     offsets = read_map(bench, true_map(bench, some))["position"] - some["true_position"].values
     return CoilMapStudy(

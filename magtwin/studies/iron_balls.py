@@ -20,7 +20,6 @@ from magtwin.studies.trials import (
     GUESS,
     Control,
     Trial,
-    guess,
     measurements,
     side_by_side,
     simulated,
@@ -166,11 +165,10 @@ def run(size: Size, seed: int, networks: dict[str, Trained], stage: Stage) -> Ir
     protocol = Protocol.under(ASSUMED, plan, seed)
     bench, (test, final) = protocol.bench, protocol.tests()
     held = measurements(test)
-    guessed = guess(measurements(_spare_runs(plan, seed)[["true_position", "true_class"]]))
 
     def methods_of(suffix: str) -> dict[str, MethodLike]:
         theirs, ours = (networks[it + suffix].model for it in (f"resnet-{ASSUMED}", "network"))
-        return {"resnet": theirs, "physics": "physics", "network": ours, GUESS: guessed}
+        return {"resnet": theirs, "physics": "physics", "network": ours, GUESS: "blind"}
 
     methods, controls = methods_of(""), methods_of("-field-off")
     largest = held.isel(run=[int(held["true_class"].values.argmax())])

@@ -24,7 +24,7 @@ from magtwin.studies.plates_networks import (
 from magtwin.studies.sizes import Size, Stage, cuts
 from magtwin.studies.study import Study
 from magtwin.studies.training import Trained, Training, our_network
-from magtwin.studies.trials import GUESS, Control, Trial, guess, measurements, side_by_side
+from magtwin.studies.trials import GUESS, Control, Trial, side_by_side
 from magtwin.validation.loading import MethodLike
 from magtwin.validation.validate import Validation
 from solvers.methods import Method, Predict
@@ -115,7 +115,7 @@ def _trials(rerun: Rerun, networks: dict[str, Trained], stage: Stage) -> list[Tr
         methods: dict[str, MethodLike] = {"lstm": _paired(*pair)}
         if ours := networks.get(_ours(condition, field_on)):
             methods |= {"physics": "physics", "network": ours.model}
-        methods[GUESS] = guess(measurements(sets.training))
+        methods[GUESS] = "blind"
         return side_by_side(sets.bench, methods, sets.test, stage)
 
     def control(condition: str, note: str) -> Control:

@@ -11,6 +11,7 @@ from magtwin.studies.plates import PlatesStudy
 from magtwin.studies.plates_networks import FIXED, SCORE_OF, Shape
 from magtwin.studies.report import draw_losses, formatted
 from magtwin.studies.trials import Trial
+from magtwin.wording import class_titles
 from solvers.scores import SCORES, breakdowns
 
 _METHODS = ("lstm", "physics", "network")
@@ -61,6 +62,8 @@ def _name(shape: Shape) -> str:
 
 def _records(page: Page, study: PlatesStudy) -> None:
     page.heading("The records")
+    titles = class_titles(study.trial().results["lstm"].bench)
+    page.text(f"The plates are {', '.join(titles[1:])}.")
     caption = (
         "Each plate at 20 cm and 1 m/s, with its labelled samples shaded. The slope is the arm's "
         "tilt turning in the Earth's field, and the site's own field."

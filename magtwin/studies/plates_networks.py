@@ -32,11 +32,14 @@ def _remanence(median: float, per: str) -> dict[str, Any]:
 
 
 _STRONG, _INDOORS = _remanence(10, "setup"), {"ambient.site_nT": 2000}
+# Each of the 16 sensors' own, so their mean has a quarter. The scatter within a setup stays.
+_OFFSETS = {"sensors.array.offset_nT.normal": [0, 4000]}
 CONDITIONS = {
     FIXED: Condition("The bench as it is"),
     "remanence": Condition("Each plate keeps one remanence, 10 times its induced moment", _STRONG),
     "site": Condition("A site field of 2 µT, as in a building", _INDOORS),
-    FITTED: Condition("Both (fitted to the paper)", _STRONG | _INDOORS),
+    "offsets": Condition("The offset changes by 1 µT between setups", _OFFSETS),
+    FITTED: Condition("All three (fitted to the paper)", _STRONG | _INDOORS | _OFFSETS),
 }
 
 _WHOLE_TURN = {"rig.length_m": "off", "rig.start_rad": -np.pi, "sources.plate.along_m": 2 * np.pi}

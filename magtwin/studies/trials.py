@@ -3,24 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
 import xarray as xr
 
 import twin
 from magtwin.studies.sizes import Stage
 from magtwin.validation.loading import MethodLike
 from magtwin.validation.validate import Validation, validate
-from solvers.methods import Method, Predict
-from solvers.methods.answers import Answers, question_of
+from solvers.methods.answers import question_of
 from solvers.scores import SCORES
 from twin.bench.bench import Bench
-from twin.numerics.arrays import Floats, Ints
+from twin.numerics.arrays import Ints
 
 ENDLESS = 10**9  # As a count of placements or setups, it keeps every run on one unit.
 FIELD_OFF = "field off"
-GUESS = "guess"
-
-_TRAVEL_BINS = 40
+GUESS = "guess"  # What the tables call the method `blind`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,37 +90,6 @@ def measurements(recording: xr.Dataset) -> xr.Dataset:
     return recording.isel(run=recording["role"].values == "measurement")
 
 
-def guess(training: xr.Dataset) -> Method:
-    """The best that can be said without the readings, from the truth of the training runs."""
-
-    def method(bench: Bench, calibration: xr.Dataset) -> Predict:
-        if (question := question_of(bench)).margin is not None:
-            return _labels_by_travel(training, len(question.classes))
-        usual = {"position": np.nanmedian(training["true_position"], axis=0), "axis": [1, 0, 0]}
-        if question.classes:
-            usual["class"] = np.bincount(training["true_class"]).argmax()
-        return lambda recording: {key: [it] * recording.sizes["run"] for key, it in usual.items()}
-
-    return method
-
-
 def _clearly_better(one: Validation, other: Validation, name: str) -> bool:
     (low, high), (other_low, other_high) = one.intervals[name], other.intervals[name]
     return low > other_high if SCORES[name].dimension == "share" else high < other_low
-
-
-def _labels_by_travel(training: xr.Dataset, classes: int) -> Predict:
-    """The stage's position is no reading, and it tells where targets tend to lie."""
-    travel = training["stage"].values
-    edges = np.linspace(np.nanmin(travel), np.nanmax(travel), _TRAVEL_BINS + 1)[1:-1]
-    # As in the scores: only runs with a target count, and each as much as any other.
-    counted = np.isfinite(travel) & (training["true_class"].values > 0)[:, None]
-    weights = counted / training["length"].values[:, None]
-    shares: Floats = np.zeros((_TRAVEL_BINS, classes))
-    np.add.at(shares, (np.digitize(travel, edges), training["true_label"].values), weights)
-
-    def predict(recording: xr.Dataset) -> Answers:
-        here = shares[np.digitize(recording["stage"].values, edges)]
-        return {"label": here.argmax(axis=-1), "detected": 2 * here[..., 0] < here.sum(axis=-1)}
-
-    return predict

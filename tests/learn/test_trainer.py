@@ -53,6 +53,14 @@ def test_soap_ends_far_below_adam():
     assert soap < min(adam / 2, 1e-3)
 
 
+def test_mixed_precision_learns_as_well_and_keeps_the_weights_in_float32():
+    recipe = learn.Recipe(30, 32, 3e-2, anneal=True)
+    (_, full), (weights, mixed) = (trained(recipe, mixed_precision=it) for it in (False, True))
+    assert weights.dtype == torch.float32
+    assert mixed.training[-1] == pytest.approx(full.training[-1], rel=0.3)
+    assert mixed.training[-1] < mixed.training[0] / 10
+
+
 @pytest.mark.parametrize("optimiser", ["adam", "soap"])
 def test_a_resumed_training_ends_as_an_unbroken_one(optimiser, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)

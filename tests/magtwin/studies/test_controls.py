@@ -7,7 +7,7 @@ import magtwin
 import twin
 from magtwin.studies.report import summary_text
 from magtwin.studies.study import Study
-from magtwin.studies.trials import Control, Trial, guess, measurements, side_by_side, simulated
+from magtwin.studies.trials import Control, Trial, measurements, side_by_side, simulated
 
 
 @pytest.mark.parametrize("name", ["iron-balls", "plates"])
@@ -24,7 +24,7 @@ def test_switching_the_field_off_takes_the_target_away_and_nothing_else(name):
 def test_the_guess_on_the_fixed_protocol_is_the_best_that_the_arms_position_allows():
     bench = twin.load_bench("plates-fixed", {"levels.placements_per_setup": 4})
     recording = twin.simulate(bench, 20)
-    scores = magtwin.validate(bench, guess(recording), on=recording).scores
+    scores = magtwin.validate(bench, "blind", on=recording).scores
     # Marked lengths are 1 m and the side, of 4 m. Guessing the median one errs by their difference.
     sides = np.array([0.05, 0.1, 0.3, 0.5, 0.7])
     assert scores["detection_accuracy"] == pytest.approx(1 - abs(sides - 0.3).mean() / 4, abs=0.01)
@@ -36,12 +36,11 @@ def test_the_guess_on_the_fixed_protocol_is_the_best_that_the_arms_position_allo
 def test_a_method_that_recognises_the_setup_is_named_as_a_leak():
     bench = twin.load_bench("plates-fixed", {"levels.placements_per_setup": 8})
     recording = measurements(simulated(bench, np.arange(40), 0, field_on=False))
-    guessed = guess(recording)
 
     def by_setup(bench, calibration):
         return lambda runs: recording["true_label"].sel(run=runs["run"]).values
 
-    methods = {"honest": guessed, "leaky": by_setup, "guess": guessed}
+    methods = {"honest": "blind", "leaky": by_setup, "guess": "blind"}
     results = side_by_side(bench, methods, recording, lambda title: nullcontext())
     shown = ("class_accuracy",)
     control = Control(note="", shown=shown, results=results)
