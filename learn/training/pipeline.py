@@ -26,6 +26,7 @@ from twin.schema.errors import InputError, check_count
 from twin.schema.files import PathLike
 from twin.tables.formats import is_recording
 from twin.tables.options import DEFAULTS, TableOptions
+from twin.tables.recordings import is_bench
 
 MAX_EPOCHS = 10**5
 MAX_EXAMPLE_VALUES = 2e8
@@ -140,7 +141,7 @@ def _opened(
     changes: Mapping[str, Any] | Iterable[str],
     table: TableOptions,
 ) -> tuple[Bench, xr.Dataset | None]:
-    if isinstance(source, Bench) or (not isinstance(source, xr.Dataset) and _is_bench(source)):
+    if isinstance(source, Bench) or (not isinstance(source, xr.Dataset) and is_bench(source)):
         if bench is not None:
             raise InputError(f"--bench goes with a recording, but {source} is a bench")
         return load_bench(source, changes), None
@@ -150,11 +151,6 @@ def _opened(
         raise InputError("the recording does not say what its bench is; name it with --bench")
     loaded = load_bench(twin.bench_of(source) if bench is None else bench, changes)  # type: ignore[arg-type]
     return loaded, twin.load_recording(source, loaded, table)
-
-
-def _is_bench(name: PathLike) -> bool:
-    path = Path(name)
-    return name in twin.built_in_benches() or path.suffix.lower() == ".toml" or not path.exists()
 
 
 def _prepared(

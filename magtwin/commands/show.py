@@ -8,6 +8,7 @@ from magtwin.console import Json, Overrides, Overwrite, emit
 from magtwin.reports import pictures
 from twin.schema.errors import InputError
 from twin.schema.files import refuse_existing
+from twin.tables.recordings import is_bench
 
 
 def show(
@@ -38,10 +39,10 @@ def show(
     out = out or Path(f"{Path(bench_or_data).resolve().stem}.html")
     pictures.check_suffix(out)
     refuse_existing(out, overwrite)
-    is_bench = pictures.is_bench(bench_or_data)
-    if changes and not is_bench:
+    is_data = not is_bench(bench_or_data)
+    if changes and is_data:
         raise InputError(f"--set changes a bench, and {bench_or_data} is data")
-    subject = twin.load_bench(bench_or_data, changes) if is_bench else bench_or_data
+    subject = bench_or_data if is_data else twin.load_bench(bench_or_data, changes)
     picture = pictures.show(subject, run=run, seed=seed, table=table)
     picture.save(out, overwrite)
     lines = [f"{name}: {text}" for name, text in picture.facts.items()]

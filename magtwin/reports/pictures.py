@@ -29,6 +29,7 @@ from twin.schema.files import PathLike, writing
 from twin.tables import read_table, to_readings, to_recording
 from twin.tables.formats import is_recording
 from twin.tables.options import DEFAULTS, TableOptions
+from twin.tables.recordings import is_bench
 
 _SIZE = (10, 8)
 _MOST_RUNS = 2000  # Of a dataset, whatever its size.
@@ -119,13 +120,6 @@ def show(
         return _of_recording(title, recording, run)
     readings = to_readings(read_table(subject, table), partial=True)
     return _of_recording(title, to_recording(readings), run, table_grid(readings))
-
-
-def is_bench(name: PathLike) -> bool:
-    """A bare word that names no file is taken for a misspelt bench, for the sake of the message."""
-    if isinstance(name, str) and name in twin.built_in_benches():
-        return True
-    return Path(name).suffix.lower() == ".toml" or not (Path(name).exists() or Path(name).suffix)
 
 
 def check_suffix(path: PathLike) -> None:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from twin.numerics.arrays import Floats, Ints
 from twin.schema.errors import InputError
 from twin.schema.files import PathLike
+from twin.tables.formats import is_recording, read_file
 from twin.tables.options import DEFAULTS, TableOptions
-from twin.tables.recordings import RecordingLike, load_recording
-from twin.tables.table import Column, Table
+from twin.tables.readings import Readings, to_readings
+from twin.tables.recordings import RecordingLike, load_recording, to_recording
+from twin.tables.table import Column, Table, warn
 from twin.tables.writers import check_output, flat_columns, write_table
 
 MAX_VALUES = 300_000_000
@@ -37,7 +39,10 @@ def export(
     check_output(out, overwrite)
     if runs is not None and runs < 1:
         raise InputError(f"--runs must be 1 or more, not {runs}")
-    loaded = load_recording(recording, table=table, calibration=True)
+    if isinstance(recording, xr.Dataset) or is_recording(recording):
+        loaded = load_recording(recording, calibration=True)
+    else:
+        loaded = _with_poses(to_readings(read_file(recording, table), partial=True))
     loaded = loaded.isel(run=_first_runs(loaded, runs))
     _check_size(loaded, "export fewer with --runs")
     arrays: dict[str, Any]
@@ -48,6 +53,27 @@ def export(
         arrays |= loaded.attrs
     write_table(out, arrays, overwrite)
     return Path(out)
+
+
+def _with_poses(readings: Readings) -> xr.Dataset:
+    """A table as a recording, with where its sensor was, under names that the reader knows."""
+    recording, poses = to_recording(readings), {}
+    try:
+        if (place := readings.place) is not None:
+            axes = "xyz"[: 2 if len(readings.place_columns) == 2 else 3]
+            poses |= {axis: (values, "m") for axis, values in zip(axes, place.T, strict=False)}
+        if (fixes := readings.geodetic) is not None:
+            poses |= {"latitude": (fixes[:, 0], "rad"), "longitude": (fixes[:, 1], "rad")}
+        if (turns := readings.quaternion) is not None:
+            poses |= {f"q{axis}": (it, "1") for axis, it in zip("xyzw", turns.T, strict=True)}
+    except InputError as error:
+        warn(f"left out the sensor's poses: {error}")
+    taken = np.arange(recording.sizes["sample"]) < recording["length"].values[:, None]
+    for name, (values, unit) in poses.items():
+        padded = np.full(taken.shape, np.nan)
+        padded[taken] = values
+        recording[name] = ("run", "sample"), padded, {"units": unit}
+    return recording
 
 
 def _first_runs(recording: xr.Dataset, count: int | None) -> Ints:

@@ -1,4 +1,4 @@
-"""`read_table`: one entry for text, workbooks, archives, observatory and TDMS files."""
+"""`read_file`: one entry for text, workbooks, archives, observatory and TDMS files."""
 
 import csv
 import io
@@ -19,10 +19,10 @@ from twin.schema.errors import InputError
 from twin.schema.files import PathLike, decoded
 from twin.tables import delimited, logs
 from twin.tables.headings import key
-from twin.tables.instances import chosen_rows
 from twin.tables.layout import NoTable
 from twin.tables.options import DEFAULTS, TableOptions
-from twin.tables.table import Column, Table, listed, some, warn
+from twin.tables.selection import with_options
+from twin.tables.table import Column, Table, some
 
 MAX_BYTES = 2**30
 MAX_SHEET_CELLS = 50_000_000
@@ -38,19 +38,6 @@ def read_file(path: PathLike, options: TableOptions = DEFAULTS) -> Table:
     return with_options(_read(Path(path), str(Path(path)), options), options)
 
 
-def with_options(table: Table, options: TableOptions) -> Table:
-    """The rows and columns that `options` choose; warn of lines that were skipped."""
-    columns = [replace(column, number=i) for i, column in enumerate(table.columns, 1)]
-    table = replace(table, columns=tuple(columns), options=options)
-    if options.rows and "=" in options.rows:
-        name, _, value = options.rows.rpartition("=")
-        table = chosen_rows(table, _column_called(table, name, "--rows"), value)
-    table = _renamed(table, options.columns) if options.columns else table
-    if lines := sorted(table.skipped):
-        warn(f"{table.source}: skipped {listed(lines)} ({table.skipped[lines[0]]})")
-    return replace(table, columns=tuple(it for it in table.columns if it.name not in ("-", "")))
-
-
 def is_recording(path: PathLike) -> bool:
     """Whether a path is one of magtwin's own recordings or datasets."""
     return Path(path).is_dir() or Path(path).suffix.lower() == ".nc"
@@ -58,11 +45,11 @@ def is_recording(path: PathLike) -> bool:
 
 def _read(path: Path, source: str, options: TableOptions) -> Table:
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise InputError(f"{path}: {'is not a plain file' if path.exists() else 'no such file'}")
     _check_size(path.stat().st_size, path)
     suffix = path.suffix.lower()
     # Loggers also write tab-separated text under the name .xls.
-    with path.open("rb") as file:
+    with _damage_reported(path, "a table"), path.open("rb") as file:
         is_container = file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
     if suffix in _WORKBOOKS and is_container:
         return _read_workbook(path, options)
@@ -246,28 +233,3 @@ def _has_field(table: Table) -> bool:
 
 def _has_units(table: Table) -> bool:
     return any(column.dimension for column in table.columns)
-
-
-def _renamed(table: Table, names: str) -> Table:
-    given = [name.strip().rpartition("=") for name in names.split(",")]
-    in_order = [new for _, is_pair, new in given if not is_pair]
-    own = [c for c in table.columns if c.heading != "host time"]
-    filled = [c for c in own if any(c.labels())] if in_order and len(own) != len(in_order) else own
-    if in_order and len(in_order) != len(filled):
-        count = f"has {len(filled)} columns, but --columns names {len(in_order)}"
-        raise InputError(f"{table.source}: {count}")
-    changes = dict(zip(filled, in_order, strict=False))
-    changes |= {_column_called(table, old, "--columns"): new for old, pair, new in given if pair}
-    columns = [it.renamed(changes[it].strip()) if it in changes else it for it in table.columns]
-    return replace(table, columns=tuple(columns), named=True)
-
-
-def _column_called(table: Table, name: str, option: str) -> Column:
-    """The column with a heading, a number counted from 1, or a name."""
-    names = [(c.heading, str(c.number), key(c.heading), c.key) for c in table.columns]
-    for wanted, known in zip(
-        (name.strip(),) * 2 + (key(name),) * 2, zip(*names, strict=True), strict=True
-    ):
-        if wanted in known:
-            return table.columns[known.index(wanted)]
-    raise InputError(f"{table.source}: {option} names {name!r}, not among {table.headings()}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
-from twin.tables.headings import MAGNETIC, OTHER_SENSOR, key
+from twin.tables.headings import MAGNETIC, OTHER_SENSOR
 from twin.tables.table import Column, Table, some
 from twin.tables.times import time_columns
 
@@ -68,15 +68,6 @@ def _separates(labels: np.ndarray, table: Table, values: Floats) -> bool:
         np.abs(np.diff(np.nan_to_num(it), axis=0)).sum(axis=1) for it in (values, values[order])
     )
     return bool(np.median(next(steps)[across]) > 4 * np.median(next(steps)[within]) > 0)
-
-
-def chosen_rows(table: Table, column: Column, value: str) -> Table:
-    labels = column.labels()
-    same = {label for label in set(labels) if key(label) == key(value)}
-    if not same:
-        held = some(sorted(set(labels)))
-        raise InputError(f"{table.source}: {column.heading!r} holds {held}, and no {value!r}")
-    return table.rows(np.array([label in same for label in labels]))
 
 
 def pick_one(table: Table, column: Column) -> InputError:

@@ -57,7 +57,7 @@ class Poses:
     @cached_property
     def reference_axis(self) -> Floats | None:
         """(row, 3): the source's known unit axis, from columns such as true_axis_x."""
-        return _normalised(find_vector(self.table, _REFERENCE_AXES))
+        return normalised(find_vector(self.table, _REFERENCE_AXES))
 
     @cached_property
     def position(self) -> Floats | None:
@@ -123,7 +123,7 @@ class Poses:
     @cached_property
     def quaternion(self) -> Floats | None:
         """(row, 4) as x, y, z, w (SciPy's order): the sensor's tracked rotation to the world."""
-        return _normalised(find_vector(self.table, _QUATERNIONS, axes="xyzw"))
+        return normalised(find_vector(self.table, _QUATERNIONS, axes="xyzw"))
 
     @cached_property
     def along(self) -> Floats:
@@ -148,7 +148,7 @@ def find_vector(
     return None
 
 
-def _normalised(vectors: Floats | None) -> Floats | None:
+def normalised(vectors: Floats | None) -> Floats | None:
     if vectors is None:
         return None
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from twin.schema.files import PathLike
-from twin.tables.formats import is_recording, read_file, with_options
+from twin.tables.formats import is_recording, read_file
 from twin.tables.options import DEFAULTS, TableOptions
 from twin.tables.readings import Readings, to_readings
+from twin.tables.selection import with_options
 from twin.tables.sensors import Sensors, to_sensors
 from twin.tables.table import Table
 

@@ -9,6 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from twin.bench.parsing import built_in_benches
+from twin.bench.question import Question
 from twin.datasets.reading import open_dataset
 from twin.numerics.arrays import Floats, Ints
 from twin.numerics.randomness import Level
@@ -17,6 +19,7 @@ from twin.recording.netcdf import open_recording
 from twin.schema.errors import InputError
 from twin.schema.files import PathLike
 from twin.sensors.array import Channel
+from twin.tables.answers import Answers, known_answers
 from twin.tables.channels import AXES, TOTAL
 from twin.tables.formats import is_recording, read_file
 from twin.tables.options import DEFAULTS, TableOptions
@@ -55,6 +58,16 @@ def load_recording(
     else:
         opened = open_recording(source)
     return _with_channels_of(bench, opened, str(source))
+
+
+def is_bench(name: PathLike) -> bool:
+    """Whether a name is a bench's, and not that of data.
+
+    A bare word that names no file is taken for a misspelt bench, for the sake of the message.
+    """
+    if isinstance(name, str) and name in built_in_benches():
+        return True
+    return Path(name).suffix.lower() == ".toml" or not (Path(name).exists() or Path(name).suffix)
 
 
 def _with_channels_of(bench: "Bench | None", recording: xr.Dataset, source: str) -> xr.Dataset:
@@ -102,7 +115,8 @@ class _Runs:
 def to_recording(readings: Readings, bench: "Bench | None" = None) -> xr.Dataset:
     """`readings` as a recording: see `load_recording`."""
     channels, field = _field(readings, bench)
-    runs = _Runs(_run_starts(readings, bench), len(readings))
+    answers = known_answers(readings, (bench and bench.question) or Question())
+    runs = _Runs(_run_starts(readings, answers, bench), len(readings))
     if runs.lengths.max() * len(runs.starts) > max(_MOST_PADDING * runs.rows, 10**5):
         raise InputError(f"{readings.table.source}: its runs differ too much in length; split it")
     needs_time = bench is not None or time_columns(readings.table)
@@ -112,7 +126,7 @@ def to_recording(readings: Readings, bench: "Bench | None" = None) -> xr.Dataset
     padded_time = runs.padded(time)
     if bench is not None and readings.table.find(["run"]) is None:
         padded_time -= np.fmin.reduce(padded_time, axis=1, keepdims=True)
-    variables = dict(_references(readings, runs, bench))
+    variables = dict(_references(answers, runs, bench))
     if bench is not None:
         variables |= _measured(readings.table, runs, bench)
     indices = _indices(readings.table, runs)
@@ -140,7 +154,9 @@ def _field(readings: Readings, bench: "Bench | None") -> tuple[list[Channel], Fl
         ]
         return channels, readings.field[:, has]
     channels, source = _channels(bench), readings.table.source
-    if bench.lock_ins:  # Their channels are named by frequency and phase too, as `export` writes.
+    mixed = len({channel.component == TOTAL for channel in channels}) > 1
+    # `Readings` hold neither frequencies nor two kinds of sensor, so these go by their full names.
+    if bench.lock_ins or (mixed and all(readings.table.find([it.name]) for it in channels)):
         own = [readings.table.need([channel.name], "field") for channel in channels]
         return channels, np.stack([readings.table.si(column, "field") for column in own], axis=1)
     names = list(dict.fromkeys(channel.sensor for channel in channels))
@@ -158,23 +174,22 @@ def _field(readings: Readings, bench: "Bench | None") -> tuple[list[Channel], Fl
     return channels, np.stack(columns, axis=1)
 
 
-def _run_starts(readings: Readings, bench: "Bench | None") -> Ints:
+def _run_starts(readings: Readings, answers: Answers, bench: "Bench | None") -> Ints:
     """A run starts where a `run` column changes or, on a still bench, where the target moves."""
     if column := readings.table.find(["run"]):
-        return _where_changed(
-            column.values[:, None] if column.text is None else column.text[:, None]
-        )
+        return _where_changed(column.values if column.text is None else column.text)
     if bench is None or bench.rig.moves:
         return np.zeros(1, np.int64)
     if np.max(bench.dry_run.recorded) * bench.rate < 1.5:
         return np.arange(len(readings))
-    if readings.reference_position is not None:
-        return _where_changed(readings.reference_position)
+    if "position" in answers and not (bench.question and bench.question.per_sample):
+        return _where_changed(answers["position"])
     return np.zeros(1, np.int64)
 
 
 def _where_changed(values: NDArray[Any]) -> Ints:
     """A row with a gap stays in the run before it."""
+    values = values.reshape(len(values), -1)
     known = np.flatnonzero((values == values).all(axis=1))
     changed = (values[known[1:]] != values[known[:-1]]).any(axis=1)
     return np.append(0, known[1:][changed])
@@ -196,31 +211,13 @@ def _indices(table: Table, runs: _Runs) -> dict[Level, Ints]:
     return indices
 
 
-def _references(readings: Readings, runs: _Runs, bench: "Bench | None") -> Iterator[Any]:
-    """What the table says that the answers are."""
-    table = readings.table
+def _references(answers: Answers, runs: _Runs, bench: "Bench | None") -> Iterator[Any]:
+    """Each has a value for each run if it holds still in them, and else one for each sample."""
     moves = bool(bench and bench.question and bench.question.per_sample)
-    found = {"position": readings.reference_position, "axis": readings.reference_axis}
-    for name, dimension in (("class", None), ("label", None), ("field", "field")):
-        if column := table.find([f"reference_{name}", f"true_{name}"], dimension):
-            table.check_numeric(column)
-            values = table.si(column, dimension)
-            if not dimension and (bad := np.flatnonzero(values % 1 != 0)).size:
-                raise InputError(f"{table.place(bad[0])}: {column.heading!r} is no whole number")
-            found[name] = values if dimension else values.astype(np.int64)
-    for number in bench.question.numbers if bench and bench.question else ():
-        aliases = [f"reference_{number.name}", f"true_{number.name}"]
-        if number.name not in found and (column := table.find(aliases)):
-            table.check_numeric(column)
-            dimension = _DIMENSIONS.get(number.unit) if column.unit else None
-            found[number.name] = table.si(column, dimension)
-    for name, known in found.items():
-        if known is None:
-            continue
-        dims = ("xyz",) * (known.ndim - 1)
-        steady = np.isin(_where_changed(known.reshape(len(known), -1)), runs.starts).all()
-        rides = name in ("position", "axis") and moves
-        if steady and not rides and name != "label":
+    for name, known in answers.items():
+        dims = ("target", "xyz")[3 - known.ndim :]
+        steady = np.isin(_where_changed(known), runs.starts).all()
+        if steady and not (dims and moves) and name != "label":
             yield f"reference_{name}", (("run", *dims), known[runs.starts])
         else:
             yield f"reference_{name}", (("run", "sample", *dims), runs.padded(known))
@@ -231,14 +228,14 @@ def _measured(table: Table, runs: _Runs, bench: "Bench") -> dict[str, Any]:
     dims = ("run", "sample")
     variables: dict[str, Any] = {}
     units = {"stage": "m", "turn": "rad"}
-    units |= {
-        name: it.unit for name, it in bench.sensors.items() if name not in bench.magnetometers
-    }
+    for name, sensor in bench.sensors.items():
+        if name not in bench.magnetometers:
+            units[f"reference_{name}" if sensor.reference else name] = sensor.unit
     for name, unit in units.items():
-        if table.find([name]):
-            values = runs.padded(table.quantity([name], _DIMENSIONS.get(unit)))
+        if table.find(aliases := [name, name.removeprefix("reference_")]):
+            values = runs.padded(table.quantity(aliases, _DIMENSIONS.get(unit)))
             variables[name] = (dims, values, {"units": unit})
-    has_travel = any(units[name] == "m" for name in variables)
+    has_travel = any(units[it] == "m" and not it.startswith("reference_") for it in variables)
     if bench.rig.moves and not has_travel:
         travel = table.quantity(["stage", "travel", "position", "distance"], "length")
         variables["stage"] = (dims, runs.padded(travel), {"units": "m"})

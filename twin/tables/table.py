@@ -15,7 +15,7 @@ from twin.tables.headings import COUNTS, find_unit, key, split_heading, words
 from twin.tables.options import DEFAULTS, TableOptions
 
 DAY = 86400.0
-_EXAMPLE_UNITS = {"field": "uT", "length": "mm", "time": "ms", "current": "mA", "angle": "deg"}
+EXAMPLE_UNITS = {"field": "uT", "length": "mm", "time": "ms", "current": "mA", "angle": "deg"}
 _UNIT_OPTIONS = {"field": "unit", "length": "length_unit", "time": "time_unit"}
 
 
@@ -128,7 +128,7 @@ class Table:
         alike = [column for column in self.columns if dimension and column.dimension == dimension]
         if len(alike) == 1:
             return alike[0]
-        example = "_".join(filter(None, [aliases[0], _EXAMPLE_UNITS.get(dimension or "")]))
+        example = "_".join(filter(None, [aliases[0], EXAMPLE_UNITS.get(dimension or "")]))
         raise InputError(
             f"{self.source}: no column for {aliases[0]} among {self.headings()}; "
             f"name it with {self.advice(f'OLD={example}')}"
@@ -181,7 +181,7 @@ class Table:
         unit = find_unit(spelling or default_unit)
         if unit and unit.dimension == dimension and unit.symbol != COUNTS:
             return unit.scale
-        example = _EXAMPLE_UNITS[dimension]
+        example = EXAMPLE_UNITS[dimension]
         fix = self.advice(f"{column.number}={'_'.join(words(column.name))}_{example}")
         if option and not column.unit:
             fix = f"--{option.replace('_', '-')} {example}"

@@ -77,3 +77,12 @@ def test_several_targets_are_numbered_and_an_asked_number_has_its_unit(tmp_path)
     ]:
         path = twin.export(twin.simulate(name, 1), tmp_path / f"{name}.csv")
         assert heading in path.read_text().partition("\n")[0].split(",")
+
+
+def test_a_table_keeps_its_poses(tmp_path):
+    (path := tmp_path / "walk.csv").write_text(
+        "t_s,B_total_nT,latitude,longitude,altitude_m\n0,5e4,50,8,100\n1,5e4,50.0001,8,101\n"
+    )
+    exported = twin.tables.read_readings(twin.export(path, tmp_path / "out.csv"))
+    np.testing.assert_allclose(exported.position, [[0, 0, 0], [0, 11.123, 1]], atol=1e-3)
+    np.testing.assert_allclose(np.degrees(exported.geodetic[1, :2]), [50.0001, 8], rtol=1e-12)

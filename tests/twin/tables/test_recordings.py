@@ -93,11 +93,55 @@ def test_sensor_named_as_a_formula_is_exported_as_text(cli, tmp_path):
         assert "'=evil_Bx_T" in next(csv.reader(file))
 
 
-def test_lock_in_channels_and_known_numbers_survive_an_export(tmp_path):
-    for name, key, original_key in (
-        ("em-tracker", "B", "B"),
-        ("angle-sensor", "reference_angle", "true_angle"),
-    ):
-        original = twin.simulate(bench := twin.load_bench(name), 2)
-        loaded = twin.load_recording(twin.export(original, tmp_path / f"{name}.csv"), bench)
-        assert_array_equal(loaded[key], original[original_key])
+@pytest.mark.parametrize(
+    ("name", "answers"),
+    [
+        ("em-tracker", ["position"]),
+        ("angle-sensor", ["angle"]),
+        ("finger-tracking", ["position", "axis", "moment"]),
+        ("uxo-survey", ["position"]),
+    ],
+)
+def test_readings_and_known_answers_survive_an_export(tmp_path, name, answers):
+    original = twin.simulate(bench := twin.load_bench(name), 1)
+    loaded = twin.load_recording(twin.export(original, tmp_path / f"{name}.csv"), bench)
+    assert_array_equal(loaded["B"], original["B"])
+    for key in answers:
+        found, true = loaded[f"reference_{key}"], original[f"true_{key}"]
+        assert found.dims == true.dims
+        np.testing.assert_allclose(found, true, rtol=1e-12)
+
+
+def known_number(tmp_path, key, heading):
+    bench = twin.parse_bench("""
+        [sources.coil]
+        kind = "loop"
+        radius_mm = 10
+        current_A = { uniform = [1, 2], per = "run" }
+        [sources.magnet]
+        kind = "dipole"
+        position_mm = [0, 0, -50]
+        moment_Am2 = { normal = [0, 1], per = "run" }
+        [sensors.probe]
+        kind = "magnetometer"
+        rate_Hz = 10
+        positions_mm = [[0, 0, 20]]
+        [procedure]
+        steps = [{ do = "acquire", samples = 1 }]
+    """).changed({"task": {"kind": "estimate", "numbers": {"size": key}}})
+    (path := tmp_path / "log.csv").write_text(f"Bx_uT,By_uT,Bz_uT,{heading}\n1,2,3,20\n")
+    return twin.load_recording(path, bench)["reference_size"].item()
+
+
+@pytest.mark.parametrize(
+    ("key", "heading"),
+    [
+        ("sources.coil.current", "true_size_mA"),
+        ("sources.coil.current", "Reference size (milliamps)"),
+        ("sources.magnet.moment.z", "true_size_mAm2"),
+    ],
+)
+def test_a_known_number_is_read_in_its_unit_and_never_without(tmp_path, key, heading):
+    assert known_number(tmp_path, key, heading) == pytest.approx(0.02)
+    with pytest.raises(twin.InputError, match="'true_size' names no unit"):
+        known_number(tmp_path, key, "true_size")
