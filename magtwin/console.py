@@ -1,6 +1,8 @@
 """What all commands share: common options, their output, and progress bars."""
 
 import json
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ import numpy as np
 from cyclopts import Parameter
 
 Json = Annotated[bool, Parameter(name="--json", negative="", help="Print one JSON object.")]
+Flag = Annotated[bool, Parameter(negative="")]
 Overwrite = Annotated[bool, Parameter(negative="", help="Replace the output if it exists.")]
 Overrides = Annotated[
     tuple[str, ...],
@@ -33,6 +36,12 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def command_line(*words: object) -> str:
+    """A command for the user to paste, in which a name with spaces stays one word."""
+    texts = ["magtwin", *map(str, words)]
+    return subprocess.list2cmdline(texts) if sys.platform == "win32" else shlex.join(texts)
+
+
 def plain(value: Any) -> Any:
     """`value` in JSON's own types. NaN and infinity, which JSON lacks, become null."""
     if isinstance(value, np.ndarray | np.generic):
@@ -49,8 +58,11 @@ def plain(value: Any) -> Any:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on standard error. Pass what it yields as the `progress(done, total)` of long work."""
+def progress(title: str, prompts: bool = False) -> Iterator[Callable[[int, int], None]]:
+    """A bar on standard error. Pass what it yields as the `progress(done, total)` of long work.
+
+    It would erase what a person types, so with `prompts` it waits for the work's first report.
+    """
     if not sys.stderr.isatty():  # Spare a short command the import.
         yield lambda done, total: None
         return
@@ -59,8 +71,18 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(
+    bar = Progress(
         console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(escape(title), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    )
+    task = bar.add_task(escape(title), total=None)
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start()
+
+    if not prompts:
+        bar.start()
+    try:
+        yield advance
+    finally:
+        bar.stop()

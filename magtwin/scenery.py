@@ -12,7 +12,6 @@ from twin.bench.bench import Bench
 from twin.bench.draw import Draw
 from twin.bench.placed import of_runs
 from twin.bench.question import Question
-from twin.motion import RIG
 from twin.motion.move import Move
 from twin.numerics.arrays import Floats
 from twin.numerics.samples import Samples
@@ -78,7 +77,7 @@ class Scenery:
         duration = float(np.median(self.bench.dry_run.duration))
         paths = {}
         for name, frame in self.draw.frames.items():
-            if name == RIG and frame.moves:
+            if frame.has_stage:
                 length = self.draw.rig.path_length().item()
                 paths[name] = [frame.nominal_pose(grid.time * length, grid).origin]
             elif not frame.is_still:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import twin
-from magtwin.console import Json, Overrides, Overwrite, emit
+from magtwin.console import Json, Overrides, Overwrite, command_line, emit
 
 
 def init(
@@ -25,4 +25,5 @@ def init(
         The file to write; by default the bench's name with .toml, in this folder.
     """
     path = twin.copy_bench(bench, out or f"{Path(bench).stem}.toml", changes, overwrite)
-    emit({"path": path}, f"Wrote {path}. Edit it, and draw it with: magtwin show {path}", as_json)
+    text = f"Wrote {path}. Edit it, and draw it with: {command_line('show', path)}"
+    emit({"path": path}, text, as_json)

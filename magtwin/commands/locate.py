@@ -10,7 +10,7 @@ from cyclopts import Parameter
 import solvers
 from magtwin.commands.table_options import DEFAULTS, TableFlags
 from magtwin.commands.verdict import verdict
-from magtwin.console import Json, Overwrite, emit, note, progress
+from magtwin.console import Flag, Json, Overwrite, emit, note, progress
 from solvers.tracks import Track
 from twin.tables import check_output, write_table
 
@@ -27,7 +27,7 @@ def locate(
     magnets: int | None = None,
     moment: Annotated[float | None, Parameter(name=["--moment-am2", "--moment-Am2"])] = None,
     background: str = "auto",
-    self_calibrate: Annotated[bool, Parameter(negative="")] = False,
+    self_calibrate: Flag = False,
     tolerance_percent: float = 5,
     out: Path | None = None,
     overwrite: Overwrite = False,

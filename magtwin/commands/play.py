@@ -1,14 +1,11 @@
 """`magtwin play`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import hil
 import twin
 from magtwin.commands.table_options import DEFAULTS, TableFlags
-from magtwin.console import Json, Overrides, emit, note, progress
+from magtwin.console import Flag, Json, Overrides, emit, note, progress
 
 
 def play(
@@ -23,7 +20,7 @@ def play(
     seconds: float | None = None,
     reference: str | None = None,
     tolerance_ut: float | None = None,
-    realtime: Annotated[bool, Parameter(negative="")] = False,
+    realtime: Flag = False,
     seed: int = 0,
     changes: Overrides = (),
     table: TableFlags = DEFAULTS,
@@ -63,7 +60,7 @@ def play(
     tolerance = None if tolerance_ut is None else tolerance_ut * 1e-6
     with (
         hil.connect(loaded, devices, seed, realtime=realtime) as opened,
-        progress("Playing") as advance,
+        progress("Playing", prompts=not opened.simulated) as advance,
     ):
         try:
             played = opened.play(

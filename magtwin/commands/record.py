@@ -3,15 +3,10 @@
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import hil
 import twin
-from magtwin.console import Json, Overrides, emit, note, progress
-
-Flag = Annotated[bool, Parameter(negative="")]
+from magtwin.console import Flag, Json, Overrides, emit, note, progress
 
 
 def record(

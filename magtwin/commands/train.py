@@ -4,7 +4,7 @@ from pathlib import Path
 
 import learn
 from magtwin.commands.table_options import DEFAULTS, TableFlags
-from magtwin.console import Json, Overrides, Overwrite, emit, progress
+from magtwin.console import Json, Overrides, Overwrite, command_line, emit, progress
 
 
 def train(
@@ -66,6 +66,6 @@ def train(
     text = (
         f"Trained {result['parameters']:,} weights for {len(notes['losses']['training']):,} epochs "
         f"on {notes['training_runs']:,} runs of {model.bench.name}, and wrote {out}.\n"
-        f"Score it with: magtwin validate {named} --method {out}"
+        f"Score it with: {command_line('validate', named, '--method', out)}"
     )
     emit(result, text, as_json)

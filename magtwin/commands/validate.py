@@ -53,7 +53,10 @@ def validate(
         refuse_existing(out, overwrite)
     loaded, limits = twin.load_bench(bench, changes), bool(out) if limits is None else limits
     # What a user's method prints must not land in the JSON.
-    with progress("Scoring") as advance, redirect_stdout(sys.stderr):
+    with (
+        progress("Scoring", prompts=on.lower().endswith(".toml")) as advance,
+        redirect_stdout(sys.stderr),
+    ):
         result = magtwin.validate(
             loaded, method, on, runs, seed, limits=limits, table=table, progress=advance
         )

@@ -4,7 +4,7 @@ from magtwin.console import note
 
 
 def verdict(source: object, reason: str) -> int:
-    """0 if there is no `reason` for doubt; otherwise say it, and give 1."""
+    """0 if the result is ok; otherwise say the `reason`, and give 1."""
     if reason:
         note(f"magtwin: {source}: not ok: {reason}")
     return int(bool(reason))

@@ -3,7 +3,7 @@
 import numpy as np
 from bokeh.models import Legend, Range1d  # type: ignore[attr-defined]
 
-from magtwin.live.findings import Found
+from magtwin.live.targets import Found
 from magtwin.live.widgets import new_mark, new_plot
 from magtwin.outlines import with_gaps
 from magtwin.scales import unit_for

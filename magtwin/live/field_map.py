@@ -13,13 +13,12 @@ from bokeh.models import (  # type: ignore[attr-defined]
 from bokeh.palettes import Blues256
 
 from magtwin.live.estimator import Estimate
-from magtwin.live.findings import found_targets, true_places
 from magtwin.live.monitor import Monitor
+from magtwin.live.targets import found_targets, true_places
 from magtwin.live.widgets import MARKS, new_mark, new_plot
 from magtwin.outlines import with_gaps
 from magtwin.scales import unit_for
 from magtwin.scenery import Scenery, border, colour_range, region_of
-from twin.motion import RIG
 from twin.numerics.arrays import Floats
 
 _PIXELS = 80
@@ -54,7 +53,8 @@ class FieldMap:
         self._legend = Legend(ncols=3, border_line_color=None, padding=0, name="map key")
         plot.add_layout(self._legend, "above")
         self._drawn: dict[str, Floats] = {}
-        self._put("path", with_gaps(scenery.paths.get(RIG, [])))
+        staged = (it for name, it in scenery.paths.items() if monitor.bench.frame(name).has_stage)
+        self._put("path", with_gaps(next(staged, [])))
         if (region := region_of(monitor.bench)) is not None:
             self._put("target's region", border(region))
         self._keyed: list[str] = []

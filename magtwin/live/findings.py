@@ -4,51 +4,30 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from magtwin.live.estimator import Estimate
+from magtwin.live.targets import found_targets, given_class, true_places
 from magtwin.scales import unit_for
 from magtwin.wording import class_titles, measured
 from solvers.methods.answers import Answers, question_of
 from solvers.noise.reasons import Reason, words
-from solvers.scores.matching import squared_distances
 from solvers.scores.numbers import wrapped
 from twin.bench.bench import Bench
 from twin.bench.question import Question
 from twin.numerics.arrays import Floats
 
-_ELLIPSE_95 = 2.448  # Standard deviations, in two dimensions.
 _NO_ANSWER = "no answer"
 _OUTSIDE = "the target is outside the bench's region, for which the method was set up"
 
 
-class Finding(NamedTuple):
+class TableRow(NamedTuple):
     quantity: str
     estimate: str
     truth: str = ""
     error: str = ""
 
 
-class Found(NamedTuple):
-    """A target that the method reports."""
-
-    row: int  # Its place in the answers.
-    position: Floats
-    covariance: Floats  # NaN where the method states none.
-    truth: Floats  # The position of the target that it is paired with, or NaN.
-
-    @property
-    def ellipse(self) -> Floats:
-        """The level line (point, 3) about 0 that holds 95% of the errors in x and y, if any."""
-        if not np.isfinite(self.covariance).all():
-            return np.empty((0, 3))
-        variances, axes = np.linalg.eigh(self.covariance[:2, :2])
-        angle = np.linspace(0, 2 * np.pi, 49)
-        circle = np.stack([np.cos(angle), np.sin(angle)], axis=1)
-        return np.pad(_ELLIPSE_95 * (circle * np.sqrt(abs(variances))) @ axes.T, [(0, 0), (0, 1)])
-
-
-def findings(bench: Bench, estimate: Estimate) -> list[Finding]:
+def findings(bench: Bench, estimate: Estimate) -> list[TableRow]:
     """The first is the answer to the question; those after it add detail."""
     question = question_of(bench)
     return [
@@ -56,7 +35,7 @@ def findings(bench: Bench, estimate: Estimate) -> list[Finding]:
         *_numbers(question, estimate),
         *_positions(question, estimate),
         *_direction(question, estimate),
-    ] or [Finding("Position", _NO_ANSWER)]
+    ] or [TableRow("Position", _NO_ANSWER)]
 
 
 def trust(bench: Bench, estimate: Estimate) -> str:
@@ -76,28 +55,6 @@ def trust(bench: Bench, estimate: Estimate) -> str:
     return "yes" if "ok" in last else "the method does not say"
 
 
-def found_targets(question: Question, estimate: Estimate) -> list[Found]:
-    """None where the answer is that nothing is there, although a method may give a position."""
-    if "position" not in estimate.last or (question.classes and not _given_class(estimate)):
-        return []
-    positions = estimate.last["position"].reshape(-1, 3)
-    covariances = estimate.last.get("covariance", np.full((3, 3), np.nan))[..., :3, :3]
-    covariances = np.broadcast_to(covariances, (len(positions), 3, 3))
-    rows, truths = np.flatnonzero(np.isfinite(positions).all(axis=1)), true_places(estimate)
-    distances = np.sqrt(squared_distances(positions[rows], truths))
-    radius = question.match_radius if question.counted and question.match_radius else np.inf
-    paired = np.full_like(positions, np.nan)
-    for own, true in zip(*linear_sum_assignment(np.minimum(distances, radius)), strict=True):
-        if distances[own, true] <= radius:
-            paired[rows[own]] = truths[true]
-    return [Found(row, positions[row], covariances[row], paired[row]) for row in rows.tolist()]
-
-
-def true_places(estimate: Estimate) -> Floats:
-    places = estimate.truth.get("position", np.empty(0)).reshape(-1, 3)
-    return np.asarray(places[np.isfinite(places).all(axis=1)])
-
-
 def _reason(last: Answers, row: int = 0) -> str:
     name, blamed = (
         str(np.take(last.get(key, ""), row, mode="clip")) for key in ("reason", "blamed")
@@ -107,18 +64,10 @@ def _reason(last: Answers, row: int = 0) -> str:
     return words(Reason[name.upper()], 0 if blamed else -1, [blamed])
 
 
-def _given_class(estimate: Estimate) -> int | None:
-    """The run's own, or else the commonest of its samples' labels but none."""
-    given = np.ravel(estimate.answers.get("class", estimate.answers.get("label", np.nan)))
-    if not np.isfinite(given).any():
-        return None
-    return int(np.bincount(given[given > 0].astype(int), minlength=1).argmax())
-
-
-def _class(bench: Bench, estimate: Estimate) -> Iterator[Finding]:
+def _class(bench: Bench, estimate: Estimate) -> Iterator[TableRow]:
     if not (titles := class_titles(bench)):
         return
-    given, truth = _given_class(estimate), estimate.truth.get("class")
+    given, truth = given_class(estimate), estimate.truth.get("class")
     text = _NO_ANSWER if given is None else titles[given]
     if given is not None and "probabilities" in estimate.answers:
         # Among labels, a class is as likely as at its likeliest sample, and none as at its least.
@@ -126,12 +75,12 @@ def _class(bench: Bench, estimate: Estimate) -> Iterator[Finding]:
         share = (np.fmax if given else np.fmin).reduce(shares)
         text += f", {'over 99%' if share > 0.99 else f'{share:.0%}'} likely"
     if truth is None:
-        yield Finding("Class", text)
+        yield TableRow("Class", text)
     else:
-        yield Finding("Class", text, titles[truth], "none" if truth == given else "wrong class")
+        yield TableRow("Class", text, titles[truth], "none" if truth == given else "wrong class")
 
 
-def _numbers(question: Question, estimate: Estimate) -> Iterator[Finding]:
+def _numbers(question: Question, estimate: Estimate) -> Iterator[TableRow]:
     for number in question.numbers:
         value, truth = estimate.last[number.name], estimate.truth.get(number.name)
         interval = estimate.last.get(number.interval, np.full(2, np.nan))
@@ -140,37 +89,37 @@ def _numbers(question: Question, estimate: Estimate) -> Iterator[Finding]:
             "" if truth is None else measured(truth, number.unit),
         )
         if not np.isfinite(value):
-            yield Finding(title, _NO_ANSWER, known)
+            yield TableRow(title, _NO_ANSWER, known)
             continue
         text = measured(value, number.unit)
         if np.isfinite(interval).all():
             text += f" (95%: {measured(interval, number.unit, ' to ')})"
         error = "" if truth is None else _error(wrapped(value - truth, number), number.unit)
-        yield Finding(title, text, known, error)
+        yield TableRow(title, text, known, error)
 
 
-def _positions(question: Question, estimate: Estimate) -> Iterator[Finding]:
+def _positions(question: Question, estimate: Estimate) -> Iterator[TableRow]:
     found, truths, last = found_targets(question, estimate), true_places(estimate), estimate.last
     places = np.reshape([it.position for it in found], (-1, 3))
     if question.counted:
-        yield Finding("Targets", str(len(found)), str(estimate.truth.get("count", "")))
+        yield TableRow("Targets", str(len(found)), str(estimate.truth.get("count", "")))
     unit = unit_for(np.concatenate([places, truths]), "m")
     for own, target in enumerate(found):
         margins = 1.96 * np.sqrt(abs(np.diag(target.covariance)))
         text = _coordinates(target.position, margins, unit)
         if np.ndim(last.get("ok", 0)) and not last["ok"][target.row]:
             text += f"; not trusted: {_reason(last, target.row) or 'no reason given'}"
-        finding = Finding(f"Target {own + 1}" if question.several else "Position", text)
+        finding = TableRow(f"Target {own + 1}" if question.several else "Position", text)
         if np.isfinite(miss := np.linalg.norm(target.position - target.truth)):
             truth = _coordinates(target.truth, np.nan, unit)
             finding = finding._replace(truth=truth, error=_error(float(miss), "m"))
         yield finding
     for place in truths if question.counted else ():
         if not any((it.truth == place).all() for it in found):
-            yield Finding("Missed", "", _coordinates(place, np.nan, unit))
+            yield TableRow("Missed", "", _coordinates(place, np.nan, unit))
 
 
-def _direction(question: Question, estimate: Estimate) -> Iterator[Finding]:
+def _direction(question: Question, estimate: Estimate) -> Iterator[TableRow]:
     axis, truth = estimate.last.get("axis"), estimate.truth.get("axis")
     if question.several or question.classes or axis is None or not np.isfinite(axis).all():
         return
@@ -178,12 +127,12 @@ def _direction(question: Question, estimate: Estimate) -> Iterator[Finding]:
         return
     axis = axis / np.linalg.norm(axis)
     if truth is None or not np.isfinite(truth).all():
-        yield Finding("Axis", _components(axis))
+        yield TableRow("Axis", _components(axis))
         return
     if not question.target.signed:
         axis = axis * np.copysign(1, axis @ truth)
     angle = np.arctan2(np.linalg.norm(np.cross(axis, truth)), axis @ truth)
-    yield Finding("Axis", _components(axis), _components(truth), _error(angle, "rad"))
+    yield TableRow("Axis", _components(axis), _components(truth), _error(angle, "rad"))
 
 
 def _components(axis: Floats) -> str:

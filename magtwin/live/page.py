@@ -14,10 +14,10 @@ from bokeh.models import Button, CustomJS  # type: ignore[attr-defined]
 from magtwin.live import texts
 from magtwin.live.close_up import CloseUp
 from magtwin.live.field_map import FieldMap
-from magtwin.live.findings import found_targets
 from magtwin.live.monitor import Monitor
 from magtwin.live.position_boxes import PositionBoxes
 from magtwin.live.progress import Prompts
+from magtwin.live.targets import found_targets
 from magtwin.live.traces import Traces
 from magtwin.live.widgets import new_text
 from twin.numerics.arrays import Floats

@@ -10,7 +10,6 @@ from hil.acquisition.connection import Devices
 from magtwin.scenery import Scenery, region_of, telling_run
 from twin.bench.draw import Draw
 from twin.bench.question import Question
-from twin.motion import GROUND
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
 from twin.simulation.world import World
@@ -27,7 +26,7 @@ class Placement:
         self._begun: Iterator[int] | None = None
         self._moved: tuple[str, Floats] | None = None
         question = self._bench.question or Question()
-        grounded = all(it.mount == GROUND for it in question.targets)
+        grounded = all(self._bench.frame(it.mount).is_world for it in question.targets)
         self._sources = question.sources if grounded and not question.several else ()
         self.can_move = devices.simulated and bool(self._sources)
         devices.world.start(self._first)
@@ -39,7 +38,10 @@ class Placement:
 
     @property
     def outside(self) -> bool:
-        """Whether the user has put the target where the bench file never would."""
+        """Whether the user has put the target where the bench file never would.
+
+        The readings cannot always tell: a far target looks like a smaller near one, or like none.
+        """
         moved, region = self._moved, region_of(self._bench)
         if moved is None or region is None:
             return False

@@ -87,9 +87,9 @@ def _latest(question: Question, values: Floats, *shape: int) -> Floats:
 
 def _is_clutter(bench: Bench, placed: PlacedSource) -> bool:
     """Whether nobody knows where it is."""
-    position = placed.source.position
-    known = isinstance(position, np.ndarray) or placed.is_driven or placed.mount != GROUND
-    return bench.frame(placed.mount).is_free or not known
+    position, frame = placed.source.position, bench.frame(placed.mount)
+    known = isinstance(position, np.ndarray) or placed.is_driven or not frame.is_world
+    return frame.is_free or not known
 
 
 def _as_dipoles(question: Question, estimate: Answers) -> PlacedSource | None:

@@ -1,11 +1,11 @@
 """`compare`: the gap between a bench's twin and a recording."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
+from magtwin.scales import unit_for
 from magtwin.validation.loading import MethodLike
 from magtwin.validation.validate import Validation, validate
 from solvers.identification import gaps
@@ -13,6 +13,7 @@ from solvers.identification.evidence import Log, only_magnetometer, read
 from solvers.identification.from_motion import axial_magnet
 from solvers.identification.gaps import Measure
 from solvers.scores import SCORES
+from solvers.scores.marking import Progress
 from solvers.scores.statistics import Share
 from solvers.scores.summary import plural
 from solvers.table_rows import during
@@ -26,8 +27,6 @@ from twin.tables.recordings import RecordingLike, load_recording
 _MOST_POSES = 1000
 _MOST_SERIES = 8
 _SCORED_RUNS = 300
-
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,8 @@ def shown(value: float, unit: str, point: str) -> str:
     """A score in its own unit, a share in percent, or a field with the prefix that suits it."""
     if not unit:
         return SCORES[point].text(value) if point in SCORES else f"{value:.2%}"
-    prefix, size = "", 1.0
-    if unit.startswith("T") and value > 0:
-        step = int(np.clip(-np.floor(np.log10(value) / 3), 0, 4))
-        prefix, size = ["", "m", "µ", "n", "p"][step], 1e-3**step
-    return f"{value / size:.3g} {prefix}{unit}"
+    name, size = unit_for(value, "T") if unit.startswith("T") else ("T", 1.0)
+    return f"{value / size:.3g} {unit.replace('T', name)}"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The runs that a method is scored on, in batches, from wherever they come."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -70,16 +72,20 @@ def recorded(recording: xr.Dataset, runs: int | None) -> Runs:
 
 
 def _from_devices(bench: Bench, backing: PathLike, runs: int, seed: int) -> Runs:
-    """Many runs wait in a folder, which goes when their last batch has been read."""
+    """Real runs are kept. Many simulated ones wait in a folder, which goes once they are read."""
     import hil
 
-    count = len(run_numbers(bench, runs, calibration=True))
-    folder = (
-        TemporaryDirectory() if count * bench.dry_run.values_per_run > _VALUES_IN_MEMORY else None
-    )
+    values = len(run_numbers(bench, runs, calibration=True)) * bench.dry_run.values_per_run
+    folder = out = None
     with hil.connect(bench, backing, seed=seed) as devices:
         _check_answers(devices)
-        out = Path(folder.name, "runs") if folder else None
+        if any(device.backing == "real" for device in devices.values()):
+            # They took someone's time, and a device or the method may yet fail.
+            out = Path(f"magtwin-runs-{datetime.now():%Y%m%d-%H%M%S}")
+            print(f"The runs are kept in {out}, which --on can score again.", file=sys.stderr)
+        elif values > _VALUES_IN_MEMORY:
+            folder = TemporaryDirectory()
+            out = Path(folder.name, "runs")
         recording = devices.record(runs=runs, calibration=True, out=out)
     made = recorded(recording, None)
 

@@ -43,7 +43,8 @@ def _draw(axes: Axes, sweep: "Sweep", name: str) -> None:
     for number, label in enumerate(series):
         value, low, high = reached[order, number].T / size
         style = {"color": f"C{number}", "marker": "o", "label": sweep.method + label}
-        axes.errorbar(places[order], value, [value - low, high - value], **style)  # type: ignore[arg-type]
+        reach = np.maximum([value - low, high - value], 0)  # A bootstrap may miss its estimate.
+        axes.errorbar(places[order], value, reach, **style)  # type: ignore[arg-type]
         if np.isfinite(limit := least[order, number, 0] / size).any():
             axes.plot(places[order], limit, f"C{number}--", label=f"bound{label}")
     axes.set(xlabel=key, ylabel=SCORES[name].title + f" ({unit})" * bool(unit))

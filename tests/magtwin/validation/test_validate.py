@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hil
 import magtwin
 import twin
 from twin.recording import save_recording
@@ -163,3 +164,15 @@ def test_text_and_notebook_give_units_intervals_and_their_scope():
     assert f"{found.scores[RMS] * 1e3:.3f} mm" in str(found)
     assert "20 placements" in str(found) and "630 runs would resample units" in str(found)
     assert found.interval_text(RMS) in found._repr_html_() and "<i>" not in found._repr_html_()
+
+
+def test_runs_on_real_devices_outlive_a_method_that_fails(cli):
+    Path("mine.py").write_text("def method(bench, calibration):\n    return lambda runs: 1 / 0\n")
+    with hil.emulate("magnet-array", transport="socket") as emulation:
+        emulation.write_devices_file("lab.toml")
+        failed = cli(
+            "validate", "magnet-array", "--on=lab.toml", "--runs=2", "--method=mine.py:method"
+        )
+    [folder] = Path().glob("magtwin-runs-*")
+    assert failed.status == 2 and str(folder) in failed.err and "ZeroDivisionError" in failed.err
+    assert twin.open_dataset(folder)["reference_position"].shape == (2, 3)
