@@ -31,7 +31,8 @@ class RunDataset(Dataset[Item]):
     """The runs of a dataset's folder or a `.nc` file, read when they are asked for.
 
     An item maps each variable, and `run`, `placement`, `setup` and `unit`, to a tensor in SI. All
-    items have one shape: lost and padded readings are 0, and `valid` is False there.
+    items have one shape: lost and padded readings are 0, and `valid` is False there. The truth of
+    a target that is absent is NaN.
 
     Parameters
     ----------
@@ -151,11 +152,13 @@ def _widths(bench: twin.Bench, first: xr.Dataset, samples: int | None) -> dict[s
 def _items(
     batch: xr.Dataset, names: list[str], widths: Mapping[str, int], dtype: torch.dtype
 ) -> Iterator[Item]:
-    columns = [_column(batch.variables[name], widths, dtype).unbind() for name in names]
+    columns = [_column(name, batch.variables[name], widths, dtype).unbind() for name in names]
     return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 
-def _column(variable: xr.Variable, widths: Mapping[str, int], dtype: torch.dtype) -> Tensor:
+def _column(
+    name: str, variable: xr.Variable, widths: Mapping[str, int], dtype: torch.dtype
+) -> Tensor:
     values = variable.values
     spare = [widths.get(str(dim), size) - size for dim, size in variable.sizes.items()]
     if min(spare) < 0:
@@ -163,5 +166,10 @@ def _column(variable: xr.Variable, widths: Mapping[str, int], dtype: torch.dtype
     tensor = torch.from_numpy(np.pad(values, [(0, count) for count in spare]))
     if not tensor.is_floating_point():
         return tensor if tensor.dtype == torch.bool else tensor.long()
-    is_series = any(str(dim).endswith("sample") for dim in variable.dims)
-    return tensor.to(dtype).nan_to_num() if is_series else tensor.to(dtype)
+    if not any(str(dim).endswith("sample") for dim in variable.dims):
+        return tensor.to(dtype)
+    # A target that is absent from a run has no pose, and 0 would put it at the origin.
+    absent = torch.from_numpy(
+        np.isnan(values).all(axis=1, keepdims=True) & name.startswith("true_")
+    )
+    return tensor.nan_to_num().masked_fill(absent, torch.nan).to(dtype)

@@ -89,6 +89,8 @@ class Model:
 
             return predict
 
+        # What it was trained on flatters the fit's start too.
+        vars(refined).update(unseen_seed=self.unseen_seed, check_unseen=self.check_unseen)
         return refined
 
     def unseen_seed(self, seed: int) -> int:

@@ -70,3 +70,13 @@ def test_a_stream_gives_each_units_calibration_runs_first(passes):
 def test_an_unknown_variable_is_refused(folder):
     with pytest.raises(twin.InputError, match="true_position"):
         learn.RunDataset(folder, variables=["true_positon"])
+
+
+def test_a_moving_target_that_is_absent_is_not_at_the_origin():
+    changes = {
+        "sources.magnet.present": {"choice": [0, 1], "per": "run"},
+        "procedure.steps.0.duration_s": 0.05,
+    }
+    items = islice(learn.RunStream(twin.load_bench("finger-tracking", changes)), 8)
+    positions = torch.stack([item["true_position"] for item in items])
+    assert 0 < positions.isnan().float().mean() < 1 and not (positions == 0).any()
