@@ -10,7 +10,8 @@ from twin.compiled import compiled
 from twin.iron.ball import Balls, IronBall
 from twin.iron.base import Applied, Bodies, Magnetised, Neighbours, length, spans_of
 from twin.iron.overlap import check_apart
-from twin.iron.shaped import Shaped, ShapedBodies
+from twin.iron.shaped import Shaped
+from twin.iron.shaped_bodies import ShapedBodies
 from twin.numerics.arrays import Bools, Complexes, Floats, Ints, Numbers
 from twin.schema.errors import InputError
 from twin.sources.base import Source

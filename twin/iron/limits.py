@@ -14,7 +14,7 @@ import numpy as np
 from twin.iron.base import Bodies, Iron, length
 from twin.iron.coupling import Solution, count_runs, solutions
 from twin.iron.eddies import ADVICE, NEGLECTED
-from twin.iron.shaped import ShapedBodies
+from twin.iron.shaped_bodies import ShapedBodies
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
 from twin.schema.units import MU_0

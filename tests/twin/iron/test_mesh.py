@@ -7,6 +7,8 @@ from scipy.spatial.transform import Rotation
 import twin
 from tests.twin.iron.reference import CASES, own_field, worst
 from twin import Cuboid, Dipole, InputError, IronBall, IronPlate, MetalMesh, Scene, UniformField
+from twin.iron.mesh import solve
+from twin.iron.mesh.surface import box_surface
 
 EARTH = UniformField(field=(2e-5, -1e-5, -4e-5))
 CUBE = trimesh.creation.box([0.02] * 3)
@@ -110,3 +112,12 @@ def test_eddy_currents_in_a_mesh_are_refused_where_they_matter():
     assert_allclose(cube.polarisability_at(0.1), cube.polarisability)
     with pytest.raises(InputError, match="eddy currents"):
         Scene([EARTH, cube]).field([0, 0, 0.05], frequency=1e4)
+
+
+def test_the_matrices_that_are_kept_stay_within_their_memory(monkeypatch):
+    surface = box_surface((1, 1, 1)).refined(1.0, 0)
+    monkeypatch.setattr(solve, "_kept", {})
+    monkeypatch.setattr(solve, "_KEPT_BYTES", 2 * 8 * len(surface.vertices) ** 2)
+    solved = [solve.Solved(surface, chi, order=3) for chi in (1, 10, 100)]
+    first, again = ([it.strengths(it.nodes.T) for it in solved] for _ in range(2))
+    assert list(solve._kept) == solved[1:] and np.any(first) and np.array_equal(first, again)

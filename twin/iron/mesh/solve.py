@@ -23,6 +23,11 @@ from twin.numerics.arrays import Floats, Numbers
 
 _STEP = 1e-5  # for a harmonic's slope
 _AT_ONCE = 1000  # triangles, each with 30 kB of harmonics
+# Each place of a near source has a matrix of 10 to 300 MB, and a batch may hold hundreds.
+_KEPT_BYTES = 2e9
+
+Factors = tuple[Floats, "np.ndarray[tuple[int, ...], np.dtype[np.int32]]"]
+_kept: dict["Solved", Factors] = {}  # the least recently used first
 
 
 class Solved:
@@ -43,8 +48,8 @@ class Solved:
     @serial_blas()
     def strengths(self, potentials: Numbers) -> Numbers:
         """Return [n, vertex] of χu, for [n, node] applied potentials."""
-        loads = self._overlaps @ potentials.T
-        parts = (linalg.lu_solve(self._factors, it, check_finite=False).T for it in parts_of(loads))
+        loads, factors = self._overlaps @ potentials.T, self._factors()
+        parts = (linalg.lu_solve(factors, it, check_finite=False).T for it in parts_of(loads))
         return np.asarray(self._chi * sum(map(np.multiply, (1, 1j), parts)))
 
     def potential_of(self, field: Floats) -> tuple[Floats, float]:
@@ -94,8 +99,13 @@ class Solved:
         )
         return np.stack([terms.real, terms.imag], axis=2).reshape(len(total), -1)
 
-    @cached_property
-    def _factors(self) -> tuple[Floats, "np.ndarray[tuple[int, ...], np.dtype[np.int32]]"]:
+    def _factors(self) -> Factors:
+        _kept[self] = factors = _kept.pop(self, None) or self._factored()
+        while sum(matrix.nbytes for matrix, _ in _kept.values()) > _KEPT_BYTES:
+            del _kept[next(iter(_kept))]
+        return factors
+
+    def _factored(self) -> Factors:
         surface, count = self.surface, len(self.surface.vertices)
         hats, weights = _triangle_rule(self._order)
         points = np.ascontiguousarray((hats @ surface.corners).swapaxes(0, 1))
