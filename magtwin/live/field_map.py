@@ -100,7 +100,7 @@ class FieldMap:
         unit, size = unit_for(high, "T")
         self._image.data_source.data = {"image": [(field.clip(low, high) / size).astype("f4")]}
         self._colours.update(low=low / size, high=high / size)
-        height = f"{round(scenery.map_height / self.size, 2):z.3g} {self.unit}"
+        height = f"{round(scenery.map_height / self.size, 4):z.3g} {self.unit}"
         self._bar.title = f"|B − uniform ambient field| at z = {height} ({unit})"
 
     def _put(self, mark: str, points: Floats) -> None:

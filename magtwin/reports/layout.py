@@ -105,7 +105,7 @@ def draw_map(axes: Axes, scenery: Scenery) -> None:
     _draw_marks(axes, scenery, size)
     axes.grid(False)
     axes.set(xlim=(left, right), ylim=(bottom, top), xlabel=f"x ({unit})", ylabel=f"y ({unit})")
-    axes.set_title(f"Field at z = {round(scenery.map_height / size, 2):z.3g} {unit}")
+    axes.set_title(f"Field at z = {round(scenery.map_height / size, 4):z.3g} {unit}")
 
 
 def _draw_marks(axes: Axes, scenery: Scenery, size: float) -> None:

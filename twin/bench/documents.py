@@ -107,7 +107,11 @@ def parse_choices(setting: str) -> tuple[str, list[Any]]:
     key, text = _key_and_text(setting, "--vary")
     values = _value(f"[{text}]")
     if isinstance(values, str):  # Some are bare words.
-        values = [_value(it.strip()) for it in text.rstrip(",").split(",")]
+        pieces: list[str] = []
+        for piece in text.rstrip(",").split(","):
+            in_list = pieces and pieces[-1].count("[") > pieces[-1].count("]")
+            pieces.append(f"{pieces.pop()},{piece}" if in_list else piece)
+        values = [_value(it.strip()) for it in pieces]
     return key, values
 
 

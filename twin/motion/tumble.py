@@ -19,7 +19,7 @@ class Tumble(Rig):
     position: Position = default((0, 0, 0))
     """The point that it turns about."""
     turns: Annotated[Floats, Quantity(above=0)] = default(20)
-    """Spins in the whole path."""
+    """Spins in the whole path. The circling undoes a third of each, so a turntable is an `arm`."""
     nod: Annotated[Floats, Quantity("angle", at_least=0, at_most=np.pi)] = default(np.pi)
     """The furthest that z leans from upright. Under 180° part of the sphere is not covered."""
 

@@ -16,6 +16,7 @@ _SPELLINGS = {
     "mT": "millitesla milliteslas",
     "uT": "microtesla microteslas microt",
     "nT": "nanotesla nanoteslas gamma gammas γ",
+    "fT": "femtotesla femtoteslas",
     "G": "gauss gs oe oersted",
     "mG": "milligauss mgauss mgs",
     "s": "sec secs second seconds",
@@ -44,7 +45,6 @@ class Unit(NamedTuple):
 def _known_units() -> dict[str, Unit]:
     units = {word: Unit(COUNTS, "field", 1.0) for word in (COUNTS, "count", "lsb", "adc", "cts")}
     units["day"] = units["days"] = Unit("day", "time", 86400.0)  # As spreadsheets count dates.
-    units["ft"] = units["feet"] = Unit("ft", "length", 0.3048)
     units["dege7"] = Unit(
         "degE7", "angle", UNITS["angle"]["deg"] / 1e7
     )  # As autopilots log places.
@@ -52,6 +52,7 @@ def _known_units() -> dict[str, Unit]:
         for symbol, scale in UNITS[dimension].items():
             for spelling in (symbol.lower(), *_SPELLINGS.get(symbol, "").split()):
                 units[spelling] = Unit(symbol, dimension, scale)
+    units["ft"] = units["feet"] = Unit("ft", "length", 0.3048)
     return units
 
 
@@ -75,7 +76,10 @@ def find_unit(spelling: str | None) -> Unit | None:
     """The unit meant by a spelling such as "µT", "UT", "[uT]" or "microtesla"."""
     if not spelling:
         return None
-    return _UNITS.get(normal(spelling).strip("()[]{}").lower().replace("μ", "u").replace(" ", ""))
+    text = normal(spelling).strip("()[]{}").replace(" ", "")
+    if text == "fT":  # Only its case tells it from feet.
+        return _UNITS["femtotesla"]
+    return _UNITS.get(text.lower().replace("μ", "u"))
 
 
 def split_heading(heading: str) -> tuple[str, str | None]:
