@@ -57,7 +57,8 @@ def _page(result: Validation) -> Page:
     page.text(
         f"magtwin simulated {_UNITS} arrays of 16 magnetometers, each with its own errors of gain "
         f"and mounting, and put a magnet under each in {_PLACEMENTS} places. A solver that knows "
-        "only the design then found the magnet from the readings, and was scored against the truth."
+        "only the design then found the magnet from the readings, and was scored against the "
+        f"truth. Half of its answers lie within {result.value_text('position_error_median_m')}."
     )
     picture.add_to(page)
     add_results(page, result)

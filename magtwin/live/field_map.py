@@ -38,6 +38,7 @@ class FieldMap:
             y_axis_label=f"y ({self.unit})",
             frame_width=360,
             frame_height=360,
+            styles={"max-width": "none"},  # In a narrow window it scrolls, and stays to scale.
             name="map",
         )
         plot.grid.visible = False

@@ -25,7 +25,10 @@ from twin.schema.errors import InputError
 
 _REFRESH_MS = 200
 _CONFIRM_PAINT = "requestAnimationFrame(() => setTimeout(() => { painted.tags = cb_obj.tags }))"
-_SHOW_STOPPED = "awaitServer(); status.text = ''; health.text = 'The devices are not being read.'"
+_SHOW_STOPPED = """awaitServer();
+status.text = status.text.split("<p")[0];
+hint.text = "";
+health.text = "The devices are not being read.";"""
 _TEXTS = ("status", "estimate", "so-far", "runs", "hint", "settings", "health")
 
 
@@ -42,6 +45,7 @@ class LivePage:
         placing = Button(label="Next placement", align="end", visible=monitor.devices.simulated)
         placing.on_click(self._next_placement)
         controls = row(*self._boxes.boxes * monitor.placement.can_move, placing)
+        controls.styles = {"flex-wrap": "wrap"}
         wide: Any = {"sizing_mode": "stretch_width"}
         top = row(text["status"], self._again, name="top", **wide)
         answers = text["estimate"], text["so-far"], self._close_up.layout, text["runs"]
@@ -55,7 +59,7 @@ class LivePage:
         document.template = template  # type: ignore[assignment]
         # bokeh's own attempts would send the token to whoever has the port by then.
         document.config.update(reconnect_session=False, notify_connection_status=False)
-        stale = {name: text[name] for name in ("status", "health")}
+        stale = {name: text[name] for name in ("status", "hint", "health")}
         document.js_on_event(ConnectionLost, CustomJS(args=stale, code=_SHOW_STOPPED))
         self._refresh()
         self._pace_by(readings, bench)

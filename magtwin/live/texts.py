@@ -102,6 +102,7 @@ def _table(monitor: Monitor, caption: str, estimate: Estimate) -> str:
     rows = findings(monitor.bench, estimate)
     header = ["", "Estimate", "Truth", "Error"] if estimate.truth else []
     table = html_table(caption, header, [it[: len(header) or 2] for it in rows])
+    table = table.replace(" ± ", "&nbsp;±&nbsp;")
     margins = " The margins after ± are 95% intervals." * any("±" in it.estimate for it in rows)
     verdict = escape(trust(monitor.bench, estimate))
     return f'{table}<p><b class="trust">Trusted: {verdict}.</b>{margins}</p>'

@@ -48,10 +48,10 @@ def add_results(page: Page, result: "Validation") -> None:
     if result.bound:
         page.heading("What the noise allows")
         page.text(
-            f"{result.bound.caption} The first column holds if all but the target and the white "
-            "noise were known. In the second, only the spreads of the bench's other errors are "
-            "known, but for those that calibration runs could measure. Both are for a method that "
-            "answers each run by itself."
+            f"{result.bound.caption} With white noise alone, a method would know everything else "
+            "about the bench. With the bench's errors, it knows only how large they tend to be, "
+            "unless calibration runs measure them. Both bounds are for a method that answers each "
+            "run by itself."
         )
         _table(page, *result.bound.table(result))
     if result.budget:
@@ -89,9 +89,7 @@ def _where(page: Page, result: "Validation") -> None:
         return
     shade = (LogNorm if errors.max() > 30 * errors.min() else Normalize)(errors.min(), errors.max())
     for up in others:
-        caption = (
-            f"Where the target was in {'xyz'[across]} and {'xyz'[up]}, and how far off the answer."
-        )
+        caption = f"The error at each place of the target, in {'xyz'[across]} and {'xyz'[up]}."
         with page.figure(caption, HALF) as figure:
             axes = figure.add_subplot(xlabel=f"{'xyz'[across]} (mm)", ylabel=f"{'xyz'[up]} (mm)")
             dots = axes.scatter(true[:, across], true[:, up], s=14, c=errors, norm=shade)
@@ -134,13 +132,10 @@ def _budget(page: Page, budget: "Budget") -> None:
         f"{budget.caption} The other draws stay as they were, and the method is set up anew for "
         "each. Changes do not add up, as one effect can hide another."
     )
-    if budget.changes:
-        caption = "The change in each score with one effect off, and its 95% interval."
-        with page.figure(caption, height=1.2 + 0.24 * len(budget.changes)) as figure:
-            panels = figure.subplots(1, len(budget.leading), sharey=True, squeeze=False)[0]
-            for axes, name in zip(panels, budget.leading, strict=True):
-                _draw_changes(axes, budget, name)
-            panels[0].set_ylim(len(budget.changes) - 0.4, -0.6)
+    for name in budget.leading if budget.changes else ():
+        caption = f"How the {SCORES[name].title} changes with one effect off, with 95% intervals."
+        with page.figure(caption, HALF, 0.9 + 0.24 * len(budget.changes)) as figure:
+            _draw_changes(figure.add_subplot(), budget, name)
     _table(page, *budget.table())
 
 
@@ -153,4 +148,5 @@ def _draw_changes(axes: Axes, budget: "Budget", name: str) -> None:
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.locator_params(axis="x", nbins=5)
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_xlabel(f"change in {SCORES[name].title} ({unit.replace('%', 'points')})")
+    axes.set_xlabel(f"change ({unit.replace('%', 'points')})")
+    axes.set_ylim(len(budget.changes) - 0.4, -0.6)

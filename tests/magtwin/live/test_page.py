@@ -89,7 +89,7 @@ def await_new_samples(page):
 def await_estimate(page, wanted):
     for _ in range(PATIENCE_MS // 200):
         text = page.locator(".estimate table").inner_text()
-        found = np.array(re.findall(r"(-?[\d.]+) ± [\d.]+", text), float)
+        found = np.array(re.findall(r"(-?[\d.]+)\s±\s[\d.]+", text), float)
         if len(found) == 3 and np.linalg.norm(found - wanted) < 2:
             return
         page.wait_for_timeout(200)
