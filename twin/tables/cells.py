@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twin.numerics.arrays import Floats
-from twin.tables.headings import find_unit, normal
+from twin.tables.headings import COUNTS, find_unit, normal
 
 Cells = Any  # An Arrow array of strings; pyarrow ships no types.
 
+FIELD_UNITS = "T, mT, uT, nT, G, mG, counts or a count's size, as '0.15 uT'"
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 SAME_DIGIT = str.maketrans("23456789", "1" * 8)  # Only the pattern matters, and a table has few.
 _NUMBERS = {
@@ -62,6 +63,17 @@ def parse_number(cell: str, mark: str | None = ".") -> tuple[float, str]:
     if mark is None and len(set(found.values())) > 1:
         raise AmbiguousNumber(cell)
     return found.get(mark or ".") or next(iter(found.values()), (np.nan, ""))
+
+
+def field_unit(text: str) -> tuple[str, float | None] | None:
+    """The symbol of a unit such as "uT" or "0.15 uT", and its size in tesla if that is known."""
+    size, spelling = (1.0, text) if find_unit(text) else parse_number(text.split("/")[0])
+    unit = find_unit(spelling)
+    if not unit or unit.dimension != "field" or not size > 0:
+        return None
+    if unit.symbol == COUNTS:
+        return COUNTS, None
+    return unit.symbol if spelling == text else COUNTS, size * unit.scale
 
 
 def to_numbers(cells: Cells, mark: str | None, unit: str | None) -> tuple[Floats, str | None]:

@@ -180,9 +180,10 @@ def _convert(
     rows = np.unique(np.linspace(0, len(lines) - 1, min(len(lines), 100)).astype(int))
     samples = [[cell.strip() for cell in cells.take(it, rows).to_pylist()] for it in strings]
     shown = [cells.shown_mark(sample[:: 1 + len(samples) // 16]) for sample in samples]
-    table_mark = {"point": ".", "comma": ",", None: None}[options.decimal] or max(
-        filter(None, shown), key=shown.count, default=None
-    )
+    given = {"point": ".", "comma": ",", None: None}[options.decimal]
+    marks = {given} if given else set(filter(None, shown))
+    # Where columns differ, as when a second program has added some, they say nothing of the rest.
+    table_mark = next(iter(marks)) if len(marks) == 1 else None
 
     def column(i: int) -> Column:
         heading = form.headings[i] or f"column {i + 1}"

@@ -17,6 +17,7 @@ import numpy as np
 
 from twin.schema.errors import InputError
 from twin.schema.files import read_text
+from twin.tables.cells import FIELD_UNITS, field_unit
 from twin.tables.headings import key, words
 from twin.tables.options import TableOptions
 from twin.tables.table import Table
@@ -24,7 +25,7 @@ from twin.tables.table import Table
 
 @dataclass(frozen=True)
 class Logger:
-    """One entry. The manual's page on tables explains its keys."""
+    """One entry. The manual's page on tables and this module's docstring explain its keys."""
 
     __pydantic_config__ = {"extra": "forbid"}
 
@@ -37,6 +38,10 @@ class Logger:
     valid: str = ""
     missing: tuple[float, ...] = ()
     unit: str = ""
+
+    def __post_init__(self) -> None:
+        if self.unit and field_unit(self.unit) is None:
+            raise ValueError(f"unit {self.unit!r} is not {FIELD_UNITS}")
 
     def shows_in(self, head: str, source: str) -> bool:
         spellings = (r"[\W_]*".join(words(heading)) for heading in self.has)
@@ -76,6 +81,8 @@ def known_loggers(options: TableOptions) -> dict[str, Logger]:
         if entries.pop("format", 1) != 1:
             raise ValueError("its format is newer than this magtwin, which reads format 1")
         own = TypeAdapter(dict[str, Logger]).validate_python(entries)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
     except ValueError as error:
         cause = re.sub(r"\[type=.*|For further.*|\d+ validation error.*", "", str(error))
         raise InputError(f"{path}: {' '.join(cause.removeprefix(f'{path}: ').split())}") from None

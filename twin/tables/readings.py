@@ -11,7 +11,7 @@ import numpy as np
 from twin.numerics.arrays import Bools, Floats, Ints
 from twin.schema.errors import InputError
 from twin.tables import instances
-from twin.tables.cells import parse_number, ratio
+from twin.tables.cells import FIELD_UNITS, field_unit, ratio
 from twin.tables.channels import AXES, TOTAL, FieldColumn, find_channels, natural_order
 from twin.tables.headings import COUNTS, find_unit, key
 from twin.tables.poses import ALONG, Poses
@@ -178,17 +178,9 @@ def _common_unit(
 def _given_unit(table: Table) -> tuple[str, float | None] | None:
     """The unit that the user, the lines above the header or the logger's format gives."""
     text = table.options.unit or table.notes.get("units") or table.notes.get("unit") or ""
-    size, spelling = (1.0, text) if find_unit(text) else parse_number(text.split("/")[0])
-    unit = find_unit(spelling)
-    if not unit or unit.dimension != "field" or not size > 0:
-        if table.options.unit is None:
-            return None
-        raise InputError(
-            f"--unit {text!r} is not T, mT, uT, nT, G, mG, counts or a count's size, as '0.15 uT'"
-        )
-    if unit.symbol == COUNTS:
-        return COUNTS, None
-    return unit.symbol if spelling == text else COUNTS, size * unit.scale
+    if (unit := field_unit(text)) is None and table.options.unit is not None:
+        raise InputError(f"--unit {text!r} is not {FIELD_UNITS}")
+    return unit
 
 
 def side_by_side(readings: Readings, column: Column) -> Readings:

@@ -118,7 +118,7 @@ def test_the_demo_runs_twice_without_torch_and_replaces_nothing(cli):
     done = cli("demo", "--json").json
     assert sorted(it.name for it in Path().iterdir()) == [done["out"], "magtwin-demo.html"]
     assert Path("magtwin-demo.html").read_text() == "mine"
-    assert Path(done["out"]).read_text("utf-8").count("<img") == 9
+    assert Path(done["out"]).read_text("utf-8").count("<img") == 10
     low, high = done["intervals"]["position_error_rms_m"]
     assert low < done["bound"]["with_errors"]["scores"]["position_error_rms_m"] < high < 1e-3
     assert cli("demo", "--out", "magtwin-demo.html").status == 2

@@ -248,3 +248,12 @@ def test_a_long_table_reads_as_its_head_does(saved, change):
     readings = read_readings(saved(change(f"Run 3\n{HEADER}\n{rows}").rstrip(" ")))
     assert_array_equal(readings.values[:, 0, 0], np.arange(40_000) + 0.5)
     assert readings.table.lines[34_000] == 34_003
+
+
+def test_columns_with_both_marks_say_nothing_of_an_unclear_one(tmp_path):
+    rows = "t_s;Bx_uT;x_m;y_m\n40,124;-5,68;0.0910;1.0969\n40,292;-8,64;0.1128;1.0997\n"
+    (path := tmp_path / "log.csv").write_text(rows)
+    assert [it.values[0] for it in read_table(path).columns] == [40.124, -5.68, 0.091, 1.0969]
+    path.write_text(rows.replace(";", "\t"))
+    with pytest.raises(InputError, match="'40,124' could be decimal"):
+        read_table(path)

@@ -347,3 +347,10 @@ def test_a_small_table_does_not_wait_for_pandas(tmp_path):
     code = "import sys, twin.tables as t; t.read_readings(sys.argv[1]).time; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-Wignore", "-c", code, tmp_path / "log.csv"])
     assert not {b"pandas", b"pydantic", b"scipy"} & set(loaded.split())
+
+
+def test_a_logger_with_no_unit_of_field_is_named(tmp_path):
+    (loggers := tmp_path / "mine.toml").write_text('[Probe]\nhas = ["ch0"]\nunit = "0.15 uV"\n')
+    (path := tmp_path / "log.csv").write_text("ch0,ch1,ch2\n1,2,3\n")
+    with pytest.raises(InputError, match=r"mine.toml: Probe.* unit '0.15 uV' is not T, mT"):
+        read_readings(path, TableOptions(loggers=str(loggers)))
