@@ -1,4 +1,4 @@
-"""Trains each bench's default network, and prints the scores that docs/networks.md gives.
+"""Trains each bench's default network, and prints the scores that docs/scores.md gives.
 
 `python -m benchmarks.network_scores FOLDER [BENCH...]` keeps the models in FOLDER.
 """

@@ -1,4 +1,9 @@
-"""Networks trained on the twin."""
+"""Networks trained on the twin.
+
+Each network first treats the readings by known physics, such as lock-in detection or matched
+filters, and learns only the rest. Its uncertainty is learnt for each input, then scaled to the
+errors on held-out runs. Training keeps the best epoch, and on a CPU uses one thread.
+"""
 
 import lazy_loader
 

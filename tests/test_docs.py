@@ -45,10 +45,18 @@ def test_the_examples_run(name, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
+def anchors_of(path):
+    prose = re.sub(r"^```.*?^```", "", path.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text(encoding="utf-8"))
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        linked = path.parent / file if file else path
+        assert linked.exists()
+        assert not anchor or anchor in anchors_of(linked)
 
 
 def test_the_reference_pages_match_the_source():

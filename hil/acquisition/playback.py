@@ -1,4 +1,7 @@
-"""Playing a field on devices, and recording what their sensors read meanwhile."""
+"""Playing a field on devices, and recording what their sensors read meanwhile.
+
+`played_field` is NaN while the coils are measured.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Watching stages and supplies, and making the bench safe as soon as one fails."""
+"""Watching stages and supplies, and making the bench safe as soon as one fails.
+
+A moving stage may stay silent for a tenth of its `timeout`. After a fault, the samples since the
+last good report are marked as not valid.
+"""
 
 import math
 import threading

@@ -1,4 +1,8 @@
-"""The driver of NI-DAQmx analogue inputs."""
+"""The driver of NI-DAQmx analogue inputs.
+
+A PXIe-4309 averages over each period and multiplexes inputs beyond the eighth. The driver corrects
+neither; `delay_ms` shifts a device's times.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -3,6 +3,9 @@
 A stop cancels the jog and asks for status until the controller is at rest. Motion that another
 program began is held, and dropped by a reset once it has stopped. grblHAL's banner and states are
 known from its source only.
+
+Moves are jogs, which can be cancelled without losing the position. A speed above `$110` is refused,
+as GRBL would lower it without a word.
 """
 
 import math

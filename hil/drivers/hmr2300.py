@@ -4,6 +4,9 @@ In binary, a flipped data bit goes unseen. So does a slip of the framing while a
 0D, as the high byte does for a field of 22.2 to 23.9 µT. The driver therefore uses ASCII up to 30
 Hz (50 Hz at 19200 baud). The reply to `A` and the padding of ASCII numbers are not documented in
 the sources we had, so it accepts any reply, and both blanks and zeros.
+
+It turns automatic set/reset on, and expects replies that end in `OFF` and `ON`, which those sources
+do not confirm.
 """
 
 import re

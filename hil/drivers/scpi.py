@@ -1,4 +1,9 @@
-"""The driver of SCPI bench supplies, used as current sources."""
+"""The driver of SCPI bench supplies, used as current sources.
+
+Each setting is read back, and a recording holds the one that the supply took. If the link breaks, a
+new one is opened to turn the output off. The E36312A's ranges are libsigrok's, and its error of 3
+mA is not verified.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""The driver of `text`: one sample a line, as Arduino sketches and MotionCal print them."""
+"""The driver of `text`: one sample a line, as Arduino sketches and MotionCal print them.
+
+A unit in the line applies to the numbers before it. `nan`, `inf` and `ovf` are no reading. The
+first line after the port opens may be cut, so it is skipped.
+"""
 
 import math
 import re

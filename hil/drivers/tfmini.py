@@ -1,4 +1,7 @@
-"""The driver of the Benewake TFmini Plus LiDAR."""
+"""The driver of the Benewake TFmini Plus LiDAR.
+
+No frame says whether it is in cm or mm, so the driver sets the unit.
+"""
 
 import math
 import struct

@@ -11,15 +11,20 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Faults(Part):
-    """Standing faults of an emulated instrument. Probabilities are per byte."""
+    """Standing faults of an emulated instrument. Probabilities are per byte.
+
+    `burst` is the most bytes that one fault touches, and `commands` damages the host's bytes too.
+    `baud` is the device's own rate: a client at another, or on a socket, gets noise. For an event
+    such as a stage's `hit_limit` or a supply's `trip`, use the emulator's `inject`.
+    """
 
     flip: Probability = 0.0
     drop: Probability = 0.0
     repeat: Probability = 0.0
-    burst: Annotated[int, Field(ge=1, le=65536)] = 1  # the most bytes that one fault touches
-    commands: bool = False  # whether the host's bytes suffer too
+    burst: Annotated[int, Field(ge=1, le=65536)] = 1
+    commands: bool = False
     drift_ppm: Annotated[float, Field(ge=-1e5, le=1e5)] = 0.0
-    baud: int | None = None  # the device's own; a client at another rate gets noise
+    baud: int | None = None
 
     def damage(self, data: bytes, random: np.random.Generator) -> tuple[bytes, int]:
         """`data` as it arrives, and the number of faults in it."""

@@ -1,4 +1,7 @@
-"""A three-channel supply that takes the commands of the Rigol DP832 and the Keysight E36312A."""
+"""A three-channel supply that takes the commands of the Rigol DP832 and the Keysight E36312A.
+
+As either of those it starts at 0 V, so a client must set a voltage before any current flows.
+"""
 
 import math
 import re

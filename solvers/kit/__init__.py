@@ -2,6 +2,10 @@
 
 A solver is `solver(points, readings)` on (n, 3) arrays in m and T. It returns the position; or
 (position, moment); or (position, moment, covariance); or an object with those names, and `ok`.
+
+The properties catch a wrong sign, unit or axis, a local minimum, an assumed "up", a start at the
+origin, an absolute tolerance, a sensor dropped or favoured, an `ok` that only means "converged",
+state kept between runs, and a gap filled with 0.
 """
 
 from solvers.kit.methods import (

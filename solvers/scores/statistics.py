@@ -3,6 +3,9 @@
 Each takes values in rising order. `group` numbers the independent draws, such as units, that the
 values belong to. The plain percentile bootstrap is not used: it covers too rarely for an RMS, a
 high quantile or a share near 1.
+
+The intervals are too narrow for an RMS with a long tail, for misses that gather in a few groups,
+and for a 95th percentile of a few runs.
 """
 
 from collections.abc import Iterator

@@ -3,6 +3,8 @@
 A shard appears whole or not at all, so a crash or a full disk costs only the shards in progress. A
 dataset grows only when its last new shard has landed: until then it opens with its old runs, and a
 new one does not open. Finding the damaged shards reads every shard once.
+
+A folder whose runs this version does not reproduce is refused. Workers may join or die at any time.
 """
 
 import os

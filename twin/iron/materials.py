@@ -1,4 +1,18 @@
-"""Named materials, at 20 °C and in a weak field. docs/iron.md gives each figure's source."""
+"""Named materials, at 20 °C and in a weak field. These are the figures' sources.
+
+- The permeabilities of 1010 steel (at 2 mT), aluminium and copper; brass is taken as copper:
+  https://www.liquisearch.com/permeability_electromagnetism/values_for_some_common_materials
+- The conductivities of the steels, aluminium and copper:
+  https://id.scribd.com/document/100755633/Resist-i-Vity
+- Mild steel's saturation is that of Armco iron: http://www.fieldp.com/magneticproperties.html
+- The permeability of annealed 304, which heavy cold work raises to 2 or more:
+  https://fr.scribd.com/document/185368332/magneticpermeability-1
+- Mu-metal: the "Mu Metal" block of FEMM, from the first and last points of its B–H curve.
+- N87 ferrite, with its saturation at 100 °C: the EPCOS figures in `magnetics/mat/epcos.m` of
+  https://github.com/goose1987/buck-CC-CV
+- C26000 brass: Olin Brass's data sheet, at
+  http://olinbrass.com/resources/alloy-data-specifications/C26000-%28ASTM-B36%29-Cartridge-Brass
+"""
 
 from typing import Literal, NamedTuple
 
