@@ -135,7 +135,8 @@ def _misses(share: float, count: int, low: float, high: float) -> bool:
 def rows(seed: int, benches: range, runs: int) -> Iterator[Row]:
     for number in benches:
         (bench, depth), start = bench_of(seed, number), time.process_time()
-        result = magtwin.validate(bench, runs=runs, seed=seed)
+        # With one seed, all benches would have the same placements, and so the same bad luck.
+        result = magtwin.validate(bench, runs=runs, seed=1000 * seed + number)
         cost, scores = (time.process_time() - start) / runs, result.scores
         least = solvers.bound(bench, 20, seed).with_errors.scores["position_error_rms_m"]
         ok, wrong = scores["ok_share"], scores.get("ok_wrong_share", 0.0)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from solvers.noise import judge
 from solvers.noise.matrices import inverse_normal, solve_damped, spread_of
-from solvers.noise.model import UNKNOWN, Noise
+from solvers.noise.model import TWIN, UNKNOWN, Noise
 from solvers.noise.reasons import SEARCHED_PLACES, TOLERANCE, Reason, words
 from twin.numerics.arrays import Bools, Floats, Ints
 
@@ -83,18 +83,25 @@ class Linearised:
         step = solve_damped(self.normal, downhill[..., 0] - self.strain * self.stiffness)
         return np.asarray(self.residual - (step[:, None] @ self.jacobian)[:, 0])
 
-    def rival(self, patterns: Floats) -> "Rival":
-        """The best of `patterns` (row, rival, term, n), each fitted beside the model."""
+    def scores(self, patterns: Floats) -> tuple[Floats, Floats, Floats]:
+        """The score test of each of `patterns` (row, rival, term, n), fitted beside the model.
+
+        It gives the χ² gained, the terms' amounts, and the terms along the fit's `span`.
+        """
         white = self.noise.whiten(patterns)
         flat, shape = white.reshape(len(white), -1, white.shape[3]), patterns.shape[1:3]
         absorbed = (flat @ self.span.mT).reshape(len(self.residual), *shape, self.span.shape[1])
         pull = (flat @ self.remainder[..., None]).reshape(-1, *shape)
         normal = (white @ white.mT) * (1 + 1e-9 * np.eye(shape[1])) - absorbed @ absorbed.mT
         amounts = solve_damped(normal, pull)
-        gains = np.nan_to_num(np.vecdot(pull, amounts))
+        return np.nan_to_num(np.vecdot(pull, amounts)), amounts, absorbed
+
+    def rival(self, patterns: Floats) -> "Rival":
+        """The one of `patterns` with the best score."""
+        gains, amounts, absorbed = self.scores(patterns)
         best = np.arange(len(gains)), gains.argmax(axis=1)
         shift = ((amounts[best][:, None] @ absorbed[best]) ** 2).sum(axis=(1, 2))
-        return Rival(gains[best], shape[1], shape[0], shift=shift)
+        return Rival(gains[best], amounts.shape[2], amounts.shape[1], shift=shift)
 
 
 class Rival(NamedTuple):
@@ -181,6 +188,7 @@ def diagnose(
     fit: Linearised,
     *,
     shape: tuple[int, int, int] | None = None,
+    level_dof: ArrayLike = np.inf,
     null_cost: Floats | None = None,
     runner_up: Floats | None = None,
     looseness: Floats | None = None,
@@ -198,6 +206,8 @@ def diagnose(
     ----------
     shape
         The samples, sensors and axes of a row's values. By default each value is a sensor.
+    level_dof
+        For each sensor, the degrees of freedom behind the level of its own noise: `level_dof_of`.
     null_cost
         The χ² with no source, on which the fit must gain clearly.
     runner_up
@@ -216,7 +226,9 @@ def diagnose(
     """
     rows, length = fit.residual.shape
     samples, _, axes = shape = shape or (1, length, 1)
-    faulty, sensor, channel = _noisy_sensor(fit, shape) if samples > 1 else _outlier(fit, axes)
+    faulty, sensor, channel = (
+        _noisy_sensor(fit, shape, level_dof) if samples > 1 else _outlier(fit, axes)
+    )
     tests = {
         Reason.FAULTY_SENSOR: faulty,
         Reason.EXCESS: Rival(fit.cost, fit.dof),
@@ -277,11 +289,23 @@ def _outlier(fit: Linearised, axes: int) -> tuple[Rival, Ints, Ints]:
     return Rival(gain, terms, (pull.shape[1] // sizes).sum()), sensor, np.where(choice, -1, channel)
 
 
-def _noisy_sensor(fit: Linearised, shape: tuple[int, int, int]) -> tuple[Rival, Ints, Ints]:
+def level_dof_of(white: Floats, shape: tuple[int, int, int]) -> Floats:
+    """How well each sensor's noise level is known, from whitened empty runs of many units.
+
+    Noise that is a product, such as of a wobble and a gain error, has another level in each unit.
+    """
+    levels = np.log(np.square(white).reshape(-1, *shape).mean(axis=(1, 3)) + 1e-300)
+    return np.asarray(2 / np.maximum(levels.var(axis=0) - 2 / (shape[0] * shape[2]), 2 / TWIN))
+
+
+def _noisy_sensor(
+    fit: Linearised, shape: tuple[int, int, int], level_dof: ArrayLike
+) -> tuple[Rival, Ints, Ints]:
     """The sensor whose samples leave the most. Of one or two, none is an odd one out."""
     left = (fit.residual**2).reshape(-1, *shape).sum(axis=(1, 3))
     counts = fit.noise.present.reshape(-1, *shape).sum(axis=(1, 3))
-    gain, terms, sensor = _likeliest(fit, left, counts)
+    worth = 1 / (1 + counts / level_dof)  # Of each value, by Satterthwaite's approximation.
+    gain, terms, sensor = _likeliest(fit, worth * left, worth * counts)
     return Rival(gain * (shape[1] > 2), terms, shape[1]), sensor, np.full_like(sensor, -1)
 
 

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from solvers.methods.model.asked import Asked
 from solvers.methods.model.model import Model
+from solvers.noise.diagnosis import Linearised
 from solvers.noise.model import Noise
 from solvers.optimise.descent import Objective, descend
 from solvers.optimise.rows import in_blocks
@@ -16,6 +17,7 @@ from twin.numerics.arrays import Bools, Floats, Ints
 
 _HALVINGS = 7  # Each of 2 ** this many clusters of like draws offers one start, so starts differ.
 _FEWEST_DRAWS, _MOST_DRAWS, _BANK_VALUES = 512, 8192, 8e6
+_SCORED_DRAWS = 1024  # Each has to be whitened for each run.
 _MISMATCH = 0.2  # The share by which even the nearest draw's signal is off.
 _COSTS_AT_ONCE = 200_000
 _UNTOLD = 10  # How much wider than its stand-in the prior of a withheld field is.
@@ -196,6 +198,13 @@ class Bank:
             chosen.append(own := _leaders(overlap * ratio - np.square(log_scale), tries))
             scales.append(np.take_along_axis(log_scale, own, axis=1))
         return self.x[np.concatenate(chosen)], np.nan_to_num(np.concatenate(scales)).clip(-8, 8)
+
+    def beside(self, fit: Linearised, tries: int) -> Floats:
+        """Starts (row, try, coordinate) that best explain what a fit of other bodies leaves."""
+        step = max(len(self.x) // _SCORED_DRAWS, 1)
+        gains, amounts, _ = fit.scores(self.signals[None, ::step, None])
+        log_scale = np.log(np.maximum(amounts[..., 0], 1e-300))
+        return np.asarray(self.x[::step][_leaders(gains - np.square(log_scale), tries)])
 
 
 def _clustered(traits: Floats) -> Ints:

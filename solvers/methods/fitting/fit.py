@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from solvers.methods.fitting.bodies import Body
 from solvers.methods.fitting.rivals import Rivals
-from solvers.methods.fitting.search import Guesses, Search, objective_of
+from solvers.methods.fitting.search import STANDS_OUT, Guesses, Search, objective_of
 from solvers.methods.model.asked import Asked
 from solvers.methods.model.errors import Errors
-from solvers.noise.diagnosis import Linearised, diagnose
-from solvers.noise.model import Noise
+from solvers.noise.diagnosis import Linearised, diagnose, level_dof_of
+from solvers.noise.model import TWIN, Noise
 from solvers.noise.reasons import APART, Reason
 from solvers.optimise.descent import Objective, descend
 from solvers.optimise.rows import Rows, in_blocks, joined
@@ -19,6 +20,7 @@ from twin.numerics.arrays import Bools, Floats, Ints
 
 _AMPLE = 16  # With this many values more than unknowns, a false minimum cannot fit.
 _FEW_TRIES, _SEVERAL_TRIES, _MANY_TRIES = 2, 6, 12
+_CLUTTER_TRIES = 4
 _FAR_BETTER = 100.0  # A difference in χ².
 _OUTSIDE = 4.0  # The standard deviations past which another minimum is another answer.
 _NUMBERS_AT_ONCE = 2_000_000
@@ -34,6 +36,8 @@ class Fit(Rows):
     """The logarithm of the readings' likelihood, averaged over the prior by Laplace's method."""
     code: Ints
     sensor: Ints
+    refutes: Bools
+    """A number that the bench fixes is clearly not what it says."""
 
     @property
     def explained(self) -> Bools:
@@ -44,9 +48,15 @@ class Fit(Rows):
 class Fitter:
     """For runs whose values have the covariance `noise` when there is no signal."""
 
-    def __init__(self, asked: Asked, errors: Errors, rivals: Rivals, noise: Floats) -> None:
+    def __init__(
+        self, asked: Asked, errors: Errors, rivals: Rivals, noise: Floats, empty: Floats | None
+    ) -> None:
+        """`empty` holds such runs of many units, unless the noise is that of one."""
         self.model, self.asked, self.errors, self.rivals = asked.model, asked, errors, rivals
         self.noise, self._quiet = noise, Noise.correlated(noise)
+        self._level_dof = (
+            TWIN if empty is None else level_dof_of(self._quiet.whiten(empty), asked.shape)
+        )
         self.search = Search(asked.model, noise)
 
     @np.errstate(all="ignore")  # A trial step may leave the model's range, and is then refused.
@@ -157,11 +167,11 @@ class Fitter:
         rows, first = np.arange(len(values)), found.cost.argmin(axis=1)
         best, size = found[rows, first], found.x.shape[2]
         none, excess = np.full(len(rows), -np.inf), np.full(len(rows), Reason.EXCESS.value)
-        parts = [
-            Fit(best.x, best.there, np.zeros((len(rows), size, size)), none, excess, 0 * excess - 1)
-        ]
+        unknown = np.zeros((len(rows), size, size))
+        parts = [Fit(best.x, best.there, unknown, none, excess, 0 * excess - 1, excess < 0)]
         close = np.flatnonzero(~(best.cost > _close(least)))
         many = _NUMBERS_AT_ONCE // (values.shape[1] * max(values.shape[1], self.rivals.size))
+        many //= 1 + _CLUTTER_TRIES * len(self.model.clutter)
         parts += [
             self._polished(values[it], bodies, found[it])
             for it in in_blocks(close, many)
@@ -170,42 +180,76 @@ class Fitter:
         rows[close] = len(rows) + np.arange(len(close))
         return joined(parts)[rows]
 
+    def objective(
+        self, values: Floats, bodies: Sequence[Body], start: Guesses
+    ) -> tuple[Objective, Ints]:
+        """`objective_of` under the errors that the bench has at `start`."""
+        given = self.model.given(start.x, start.there)
+        covariance = self.errors.covariance(given, self.model.signal_of(given)) + self.noise
+        noise = Noise.correlated(covariance, np.isfinite(values))
+        return objective_of(self.model.signal, bodies, values, noise, start)
+
     def _polished(self, values: Floats, bodies: Sequence[Body], found: Guesses) -> Fit:
-        model, rows, first = self.model, np.arange(len(values)), found.cost.argmin(axis=1)
+        rows, first = np.arange(len(values)), found.cost.argmin(axis=1)
         second, contested = self._contested(found, first)
         tried = np.r_[rows, contested], np.r_[first, second[contested]]
-        start, given = found[tried], model.given(found.x[tried], found.there[tried])
-        signal = model.signal_of(given)
-        covariance = self.errors.covariance(given, signal) + self.noise
-        noise = Noise.correlated(covariance, np.isfinite(values[tried[0]]))
-        objective, columns = objective_of(model.signal, bodies, values[tried[0]], noise, start)
-        x, cost = start.x.copy(), np.zeros(len(signal))
+        start = found[tried]
+        objective, columns = self.objective(values[tried[0]], bodies, start)
+        x, cost = start.x.copy(), np.zeros(len(start.x))
         if bodies:
             x[:, columns], cost, _ = descend(objective, x[:, columns], 20, least_gain=1e-3)
-        seconds, lead = len(rows) + np.arange(len(contested)), np.full(len(rows), np.inf)
-        cost = cost + noise.log_determinant
-        lead[contested] = cost[seconds] - cost[contested]
-        best, other = rows.copy(), rows.copy()
-        other[contested] = seconds
-        best, other = np.where(lead < 0, other, best), np.where(lead < 0, best, other)
-        ends = Guesses(x, start.there, cost)
-        return self._judged(values, objective[best], columns, ends[best], ends[other], lead)
+        ends, other = Guesses(x, start.there, cost + objective.noise.log_determinant), rows.copy()
+        other[contested] = len(rows) + np.arange(len(contested))
+        best, other = np.where(ends.cost[other] < ends.cost[rows], [other, rows], [rows, other])
+        if self.model.clutter:
+            return self._with_clutter_moved(values, bodies, ends[best], ends[other])
+        return self._judged(values, objective[best], columns, ends[best], ends[other])
+
+    def _with_clutter_moved(
+        self, values: Floats, bodies: Sequence[Body], best: Guesses, other: Guesses
+    ) -> Fit:
+        """The best fit once each body of clutter has been tried elsewhere, under the true errors.
+
+        The search's rough weights hide faint clutter in the target's signal. So it often leaves
+        that in a false minimum, which moves the target by many deviations.
+        """
+        model, asked, rows, starts = self.model, self.asked, np.arange(len(values)), [best, other]
+        objective, columns = self.objective(values, bodies, best)
+        for body in [it for it in bodies if it.name in model.clutter]:
+            without = replace(objective, args=(best.x, best.there & ~body.there))
+            places = body.usual.beside(without.linearised(best.x[:, columns]), _CLUTTER_TRIES)
+            own = np.isin(np.arange(best.x.shape[1]), body.columns)
+            starts += [
+                Guesses(np.where(own, it, best.x), best.there | body.there, best.cost)
+                for it in places.swapaxes(0, 1)
+            ]
+        start, each = joined(starts), np.tile(rows, len(starts))
+        objective = objective_of(model.signal, bodies, values[each], objective.noise[each], start)[
+            0
+        ]
+        x = start.x.copy()
+        x[:, columns], cost, _ = descend(objective, x[:, columns], 30, least_gain=1e-4)
+        cost -= np.square((x - start.x)[:, columns] * model.fitted.free[columns]).sum(axis=1)
+        cost += STANDS_OUT * sum(start.there @ (1 * it.there) for it in bodies if it.is_optional)
+        ends, items = Guesses(x, start.there, cost), asked.items(x, start.there)
+        first = rows + len(rows) * cost.reshape(len(starts), -1).argmin(axis=0)
+        # The runner-up is the minimum that adds most to the answer's variance.
+        gaps = np.nan_to_num(asked.distances(items[first[each]], items)).max(axis=1)
+        added = np.nan_to_num(gaps**2 * np.exp((cost[first[each]] - cost) / 2))
+        second = rows + len(rows) * added.reshape(len(starts), -1).argmax(axis=0)
+        return self._judged(values, objective[first], columns, ends[first], ends[second])
 
     def _judged(
-        self,
-        values: Floats,
-        objective: Objective,
-        columns: Ints,
-        best: Guesses,
-        other: Guesses,
-        lead: Floats,
+        self, values: Floats, objective: Objective, columns: Ints, best: Guesses, other: Guesses
     ) -> Fit:
-        """`other` is each row's best minimum elsewhere, whose χ² is higher by `lead`."""
+        """`other` is each row's best minimum elsewhere, or else the same."""
         model, asked, x, there = self.model, self.asked, best.x, best.there
         mean = np.where(model.fitted.free[columns], x[:, columns], objective.mean)
         objective = replace(objective, mean=mean)  # No turn strains a prior that allows any.
+        given = model.given(x, there)
+        signal = model.signal_of(given)
         fit = (
-            objective.linearised(x[:, columns])
+            objective.linearised(x[:, columns], objective.noise.whiten(signal))
             if len(columns)
             else Linearised.of(values, None, objective.noise)
         )
@@ -213,15 +257,21 @@ class Fitter:
         spread = np.nan_to_num(jacobian @ fit.inverse[:, None] @ jacobian.mT)
         errors, reach = np.sqrt(np.einsum("rtii->rt", spread)), asked.reach(items)
         looseness = np.where(np.isnan(reach), 0, errors / reach)
-        outside = asked.distances(items, asked.items(other.x, other.there)) > _OUTSIDE * errors
+        gaps, lead = (
+            asked.distances(items, asked.items(other.x, other.there)),
+            other.cost - best.cost,
+        )
+        apart = (gaps > APART * reach).any(axis=1)
         placed = not model.question.classes
+        rivalled = apart & (gaps > _OUTSIDE * errors).any(axis=1) & placed
         sought = placed and model.question.sources and not model.nominal_question.counted
-        contradicts, wholly = self.rivals.contradict_the_bench(fit, model.given(x, there))
+        contradicts, wholly, refutes = self.rivals.contradict_the_bench(fit, given, signal)
         verdict = diagnose(
             fit,
             shape=asked.shape,
+            level_dof=self._level_dof,
             null_cost=Linearised.of(values, None, self._quiet).cost if sought else None,
-            runner_up=np.where(outside.any(axis=1) & placed, lead, np.inf),
+            runner_up=np.where(rivalled, lead, np.inf),
             looseness=looseness.max(axis=1) if placed else None,
             rivals=self.rivals.patterns,
             flags={Reason.PRIOR: contradicts},
@@ -230,18 +280,17 @@ class Fitter:
         if placed:
             loosest = np.arange(len(x)), looseness.argmax(axis=1)
             bend = _bend(objective, fit, x[:, columns], jacobian[loosest], spread[loosest])
-            shifts = np.stack([3**0.5 * bend, self.rivals.shift_by_background(fit)], axis=1)
+            # A minimum close by is the same answer, and widens it by its share of the likelihood.
+            share = np.where(apart | ~(lead >= 0), 0, expit(-lead / 2))
+            near = np.sqrt(share)[:, None] * np.nan_to_num(other.x - x)[:, columns]
+            shifts = np.stack([3**0.5 * bend, self.rivals.shift_by_background(fit), near], axis=1)
             covariance[:, columns[:, None], columns] = fit.inverse + shifts.mT @ shifts
-        volume = np.linalg.slogdet(fit.normal / fit.stiffness[:, None] / fit.stiffness[..., None])[
-            1
-        ]
-        evidence = np.nan_to_num(-(fit.cost + fit.noise.log_determinant + volume) / 2, nan=-np.inf)
+        relative = fit.normal / fit.stiffness[:, None] / fit.stiffness[..., None]
+        volume = fit.noise.log_determinant + np.linalg.slogdet(relative)[1]
+        evidence = np.nan_to_num(-(fit.cost + volume) / 2, nan=-np.inf)
         covariance *= verdict.variance[:, None, None]
-        code, sensor = (
-            np.where(wholly, Reason.PRIOR, verdict.code),
-            np.where(wholly, -1, verdict.sensor),
-        )
-        return Fit(x, there, covariance, evidence, code, sensor)
+        code, sensor = np.where(wholly, [[Reason.PRIOR], [-1]], [verdict.code, verdict.sensor])
+        return Fit(x, there, covariance, evidence, code, sensor, refutes)
 
     def _contested(self, found: Guesses, first: Ints) -> tuple[Ints, Ints]:
         """Each row's best candidate with another answer, and the rows where that comes close."""

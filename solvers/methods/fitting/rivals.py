@@ -8,17 +8,24 @@ from scipy.special import chdtri
 from solvers.methods.model.model import Model
 from solvers.methods.model.rewritten import sensor_points
 from solvers.noise.diagnosis import Linearised, p_value
-from solvers.noise.matrices import solve_damped
 from solvers.noise.reasons import DECISIVE, FALSE_ALARMS, RICHER_MODEL, SPARE, SUSPECT, Reason
+from twin.bench.apparatus import parts_of
 from twin.bench.placed import PlacedSource
-from twin.numerics.arrays import Bools, Floats, Ints
-from twin.simulation.unknowns import Values, independent
+from twin.iron import IronBall
+from twin.motion.frame import place_of
+from twin.numerics.arrays import Bools, Floats
+from twin.schema.units import MU_0
+from twin.simulation.forward import repeated
+from twin.simulation.unknowns import Values, independent, is_under
+from twin.sources.base import Source
 from twin.sources.dipole import Dipole
 
-_PLACES = 64
+_PLACES, _PROBES = 64, 8
 _WIDENED = 0.05  # How often noise alone may widen a covariance.
 _FIELD = 1e-9  # T. Small beside any steady field, so that a total-field sensor stays linear.
-_STEP = 1e-5  # Of the standoff.
+_STEP = 1e-5  # In rad, or as a share of the standoff.
+_POINT = 3e-3  # The radius of a ball that acts as a dipole, as a share of the standoff.
+_OWN = 1e-3  # The share of a pattern that the fit must leave, to stand out of its differences.
 
 
 class Rivals:
@@ -30,30 +37,58 @@ class Rivals:
     @cached_property
     def patterns(self) -> dict[Reason, Floats]:
         """The values (1, rival, axis, value) of a uniform field, and of a dipole at some places."""
-        model, streams = self._model, independent("rivals", _PLACES)
+        model = self._model
         if model.observer.target is not None or model.bench.lock_ins:  # A lock-in sees neither.
             return {}
-        points = sensor_points(model.bench)
-        span = float(np.linalg.norm(np.ptp(points, axis=0))) + model.standoff
-        pick, reach = streams.uniform("around", "run", (2,)).T
-        away = streams.normal("direction", "run", (3,))
-        distance = 2 * span * (model.standoff / span / 4) ** reach
-        away *= (distance / np.linalg.norm(away, axis=1))[:, None]
-        places = np.repeat(points[(pick * len(points)).astype(np.int64)] + away, 3, axis=0)
-        moments = 1e7 * _FIELD * (distance[:, None, None] ** 3 * np.eye(3)).reshape(-1, 3)
+        places, distances = self._places
+        moments = 1e7 * _FIELD * (distances[:, None, None] ** 3 * np.eye(3)).reshape(-1, 3)
         alone = PlacedSource(source=Dipole(moment=np.zeros(3)))
         operator = model.operator.with_sources({"rival": alone})
         shift = operator.draw({}).ambient.shift
-        fields = {"ambient.shift": _FIELD * np.eye(3) + (0 if shift is None else shift)}
-        dipoles = {"sources.rival.position": places, "sources.rival.moment": moments}
-        found = {Reason.BACKGROUND: fields, Reason.SECOND_SOURCE: dipoles}
-        base, size = operator.readings({}), len(model.kept)
-        return {
-            reason: np.nan_to_num(model.observer.reduced(operator.readings(it) - base)).reshape(
-                1, -1, 3, size
-            )
-            for reason, it in found.items()
+        found = {
+            Reason.BACKGROUND: {
+                "ambient.shift": _FIELD * np.eye(3) + (0 if shift is None else shift)
+            },
+            Reason.SECOND_SOURCE: {
+                "sources.rival.position": np.repeat(places, 3, axis=0),
+                "sources.rival.moment": moments,
+            },
         }
+        base = operator.readings({})
+        changes = {
+            k: model.observer.reduced(operator.readings(it) - base) for k, it in found.items()
+        }
+        return {k: np.nan_to_num(it).reshape(1, -1, 3, it.shape[1]) for k, it in changes.items()}
+
+    def metal(self, given: Values, rows: int) -> Floats:
+        """(row, place, 2, value): what metal at some places adds to a lock-in's readings.
+
+        A magnetic ball answers in phase with the coils, and a poor conductor in quadrature.
+        """
+        model, sources = self._model, self._model.operator.bench.sources
+        coils = {name: it for name, it in sources.items() if it.is_driven}
+        others = [f"sources.{name}" for name in sources if name not in coils]
+        given = {key: it for key, it in given.items() if not is_under(key, others)}
+        radius = _POINT * model.standoff
+        operator = model.operator.with_sources(
+            coils | {"rival": PlacedSource(source=IronBall(radius=radius))}
+        )
+        hertz = max(np.max(it.frequencies) for it in model.bench.lock_ins.values())
+        poor = 1 / (2 * np.pi * hertz * MU_0 * radius**2)
+        balls = {
+            "sources.rival.position": np.tile(np.repeat(self._places[0], 2, axis=0), (rows, 1)),
+            "sources.rival.mu_r": np.tile([2.0, 1.0], rows * _PLACES),
+            "sources.rival.conductivity": np.tile([0, poor], rows * _PLACES),
+        }
+        read = model.observer.reduced(operator.readings(repeated(given, 2 * _PLACES) | balls))
+        base = model.observer.reduced(operator.with_sources(coils).readings(given))
+        return np.nan_to_num(read.reshape(rows, _PLACES, 2, -1) - base[:, None, None])
+
+    def fixed_numbers(self, given: Values, signal: Floats) -> Floats:
+        """(row, number, 1, value): another strength, and another value of each number of the
+        target's pose and size that the bench fixes."""
+        changes = self._changes(given, len(signal), self._telling)
+        return np.hstack([signal[:, None], changes])[:, :, None]
 
     def shift_by_background(self, fit: Linearised) -> Floats:
         """(row, parameter): how far a uniform field would move the fit, where one is suspected.
@@ -62,39 +97,88 @@ class Rivals:
         """
         if Reason.BACKGROUND not in self.patterns:
             return np.zeros(fit.jacobian.shape[:2])
-        white = fit.noise.whiten(self.patterns[Reason.BACKGROUND][:, 0])
-        shared, pull = white @ fit.jacobian.mT, (white @ fit.residual[..., None])[..., 0]
-        amounts = solve_damped(white @ white.mT - shared @ fit.inverse @ shared.mT, pull, 1e-9)
-        suspected = np.vecdot(amounts, pull) > chdtri(3, _WIDENED)
-        shift = (amounts[:, None] @ shared @ fit.inverse)[:, 0]
-        return np.where(suspected[:, None], shift, 0)
+        field = self.patterns[Reason.BACKGROUND]
+        gains, amounts, _ = fit.scores(field)
+        added = fit.noise.whiten(amounts @ field[0, 0])
+        return np.where(
+            gains > chdtri(3, _WIDENED), (added @ fit.jacobian.mT @ fit.inverse)[:, 0], 0
+        )
 
-    def contradict_the_bench(self, fit: Linearised, given: Values) -> tuple[Bools, Bools]:
-        """Whether another strength, or another value of a fixed coordinate, fits clearly better.
+    def contradict_the_bench(
+        self, fit: Linearised, given: Values, signal: Floats
+    ) -> tuple[Bools, Bools, Bools]:
+        """Whether one of the `fixed_numbers` fits clearly better.
 
-        And whether that leaves too little for any other account of the residual.
+        Then whether that leaves too little for any other account of the residual, and last whether
+        it also refutes the bench: a run that strains a prior may just be an odd one.
         """
-        model = self._model
-        signal = model.signal_of(given)
-        patterns = [signal]
-        for key in {f"sources.{name}.position" for name in model.question.sources} & set(given):
-            fixed = np.setdiff1d(range(3), model.fitted.only([key]).elements())
-            steps = _STEP * model.standoff * np.eye(3)[fixed if len(fixed) < 3 else []]
-            patterns += [model.signal_of(given | {key: given[key] + it}) - signal for it in steps]
-        best = fit.rival(np.stack(patterns, axis=1)[:, :, None])
-        often = p_value(best.gain, 1, fit.cost, fit.dof, fit.noise.dof) * len(patterns)
+        best = fit.rival(self.fixed_numbers(given, signal))
+        often = p_value(best.gain, 1, fit.cost, fit.dof, fit.noise.dof) * best.tries
         # With few values, other faults hide this one, and a false alarm costs less than a miss.
         better = often < FALSE_ALARMS[Reason.PRIOR] * np.where(fit.dof <= SPARE, SUSPECT, 1)
-        return better, better & (np.asarray(best.gain) > (1 - DECISIVE) * (fit.cost - fit.dof))
+        wholly = better & (np.asarray(best.gain) > (1 - DECISIVE) * (fit.cost - fit.dof))
+        usual = (fit.strain**2 < chdtri(1, RICHER_MODEL)).all(axis=1)
+        return better, wholly, wholly & usual & (often < FALSE_ALARMS[Reason.PRIOR])
 
+    @cached_property
+    def _places(self) -> tuple[Floats, Floats]:
+        """Near the sensors and far, and the distance of each from one of them."""
+        model, streams = self._model, independent("rivals", _PLACES)
+        points = sensor_points(model.bench)
+        span = float(np.linalg.norm(np.ptp(points, axis=0))) + model.standoff
+        pick, reach = streams.uniform("around", "run", (2,)).T
+        away = streams.normal("direction", "run", (3,))
+        distances = 2 * span * (model.standoff / span / 4) ** reach
+        away *= (distances / np.linalg.norm(away, axis=1))[:, None]
+        return points[(pick * len(points)).astype(np.int64)] + away, distances
 
-def with_shared_background(code: Ints) -> Ints:
-    """The rows' reasons, with none left ok if a background shows in many of them.
+    @cached_property
+    def _numbers(self) -> Values:
+        """The targets' poses and sizes, unless they are drawn. Metal's size takes a new solve."""
+        model, found = self._model, {}
+        draw, sources = model.operator.draw({}), model.operator.bench.sources
+        places = [f"sources.{name}" for name in model.switched if not sources[name].count]
+        places += [place_of(it.mount) for it in model.question.targets if it.sensor]
+        for place, part in parts_of(draw):
+            for name, quantity in part.quantities().items() if place in places else []:
+                key, sized = f"{place}.{name}", isinstance(part, Source) and not part.induced
+                if getattr(part, name) is None:
+                    found |= {key: np.zeros((1, 3))} if name == "rotation" else {}
+                elif name in ("position", "rotation") or (sized and quantity.dimension == "length"):
+                    found[key] = draw.number(key)
+        return {k: it for k, it in found.items() if it.size <= 3 and k not in model.nuisance}
 
-    It is then in the others too, where a near source hides it or the fit takes it up. The rows
-    share their sensors' errors, but however alike that makes them, a share q of them raise a false
-    alarm at most 1 / q times as often as one does (Markov's inequality).
-    """
-    many = FALSE_ALARMS[Reason.BACKGROUND] / RICHER_MODEL * len(code)
-    shared = np.count_nonzero(code == Reason.BACKGROUND) > max(many, 1)  # One may be a mishap.
-    return np.where(shared & (code == Reason.OK), Reason.BACKGROUND, code)
+    @cached_property
+    def _telling(self) -> list[tuple[str, int]]:
+        """The elements of `_numbers` whose change the fitted ones cannot make up for."""
+        model, size = self._model, len(self._model.fitted)
+        if model.question.classes:  # `ok` then speaks of the class alone.
+            return []
+        elements = [(key, at) for key, it in self._numbers.items() for at in range(it.size)]
+        x, there = model.classified(_PROBES)[0], model.in_turn(_PROBES)
+        changes = self._changes(model.given(x, there), _PROBES, elements)
+        moved = (x[:, None] + _STEP * np.eye(size + 1, size, -1)).reshape(-1, size)
+        signals = model.signal(moved, np.repeat(there, size + 1, axis=0))
+        signals = np.nan_to_num(signals).reshape(_PROBES, size + 1, -1)
+        jacobian = signals[:, 1:] - signals[:, :1]
+        left = changes - changes @ np.linalg.pinv(jacobian, 1e-6) @ jacobian
+        # A change that leaves the signal as it is, such as a cylinder's roll, is only rounding.
+        least = _OWN * np.maximum(
+            abs(changes).max(axis=2), _STEP * _OWN * abs(signals[:, :1]).max(2)
+        )
+        tells = (abs(left).max(axis=2) > least).mean(axis=0) >= 0.5 / len(np.unique(there, axis=0))
+        return [it for it, kept in zip(elements, tells, strict=True) if kept]
+
+    def _changes(self, given: Values, rows: int, elements: list[tuple[str, int]]) -> Floats:
+        """(row, element, value): what a small step in each does to the signal."""
+        model, count = self._model, len(elements) + 1
+        if not elements:
+            return np.empty((rows, 0, len(model.kept)))
+        moved = repeated({key: self._numbers[key] for key, _ in elements} | given, count)
+        for index, (key, at) in enumerate(elements, 1):
+            steps = np.zeros((rows * count, *moved[key].shape[1:]))
+            step = _STEP * (1 if key.endswith(".rotation") else model.standoff)
+            steps.reshape(rows, count, -1)[:, index, at] = step
+            moved[key] = moved[key] + steps
+        signals = model.signal_of(moved).reshape(rows, count, -1)
+        return np.nan_to_num(signals[:, 1:] - signals[:, :1])

@@ -15,7 +15,7 @@ from twin.numerics.arrays import Bools, Floats, Ints
 
 _ROUGH = 0.03  # The share of the signal that a unit's errors are, before the pose is known.
 _SCALE_SPREAD = 0.02  # Of the factor on a template, which its own strength soon takes over.
-_STANDS_OUT = 30.0  # The χ² that a body must gain, if it may be missing.
+STANDS_OUT = 30.0  # The χ² that a body must gain, if it may be missing.
 _STEP = 10.0  # Sizes the differences, which metal's solvers need to be not too small.
 
 
@@ -70,14 +70,14 @@ class Search:
         first, *others = bodies
         found, many = self._alone(first, values, tries, thorough), np.repeat(values, tries, axis=0)
         if first.is_optional:
-            found = found.where_better(self._without(first, many, [first], found), _STANDS_OUT)
+            found = found.where_better(self._without(first, many, [first], found), STANDS_OUT)
         if others:  # Tries that end alike would else place the others alike.
             starts = self._alone(first, values, tries, thorough, steps=0)
             found.x[1::2] = starts.x[1::2]
         for count, body in enumerate(others, 2):
             placed = self._placed(body, found, self._rest(many, found, body), thorough)
             placed = self.descended(many, bodies[:count], placed)
-            found = placed.where_better(found, _STANDS_OUT) if body.is_optional else placed
+            found = placed.where_better(found, STANDS_OUT) if body.is_optional else placed
         candidates = found[np.arange(len(many)).reshape(-1, tries)]
         if not others:
             return candidates
@@ -87,7 +87,7 @@ class Search:
             placed = self._placed(body, left, self._rest(values, left, body), thorough)
             best = best.where_better(self.descended(values, bodies, placed))
         for body in [it for it in bodies[::-1] if it.is_optional]:
-            best = best.where_better(self._without(body, values, bodies, best), _STANDS_OUT)
+            best = best.where_better(self._without(body, values, bodies, best), STANDS_OUT)
         origins, swapped = self._model.origins, [best]
         for at, one in enumerate(bodies):
             for other in bodies[at + 1 :] if one.name not in self._model.clutter else []:

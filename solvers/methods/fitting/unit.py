@@ -11,13 +11,15 @@ from scipy.special import logsumexp, softmax
 from solvers.methods.answers import Answers, checked_answers
 from solvers.methods.fitting.bodies import Body
 from solvers.methods.fitting.fit import Fit, Fitter
-from solvers.methods.fitting.rivals import Rivals, with_shared_background
+from solvers.methods.fitting.rivals import Rivals
 from solvers.methods.fitting.search import Guesses
+from solvers.methods.fitting.shared_faults import pooled_runs, shown_by_many, shown_together
 from solvers.methods.maps import source_map
 from solvers.methods.model.asked import Asked
 from solvers.methods.model.background import Background, EmptyTwin
 from solvers.methods.model.errors import Errors
 from solvers.methods.model.model import Model
+from solvers.noise.reasons import Reason
 from solvers.optimise.rows import in_blocks, joined
 from twin.numerics.arrays import Bools, Floats, Ints
 from twin.schema.errors import InputError
@@ -25,6 +27,7 @@ from twin.schema.errors import InputError
 _VALUES_AT_ONCE = 100_000
 _MOST_HYPOTHESES = 64
 _PRIOR_DRAWS = 4096
+_EMPTY_RUNS = 128
 
 
 class Hypotheses:
@@ -63,6 +66,7 @@ class Unit:
     def __init__(self, model: Model, calibration: xr.Dataset | None) -> None:
         self.model, self.shared = model, hypotheses_of(model)
         self.background = Background(self.shared.twin, calibration)
+        self._calibrated = calibration is not None and calibration.sizes["run"] > 0
         self._fitters: dict[int, Fitter] = {}
 
     def predict(self, recording: xr.Dataset, start: Any = None) -> Answers:
@@ -74,14 +78,43 @@ class Unit:
         values = model.values_of(residuals)
         speeds = self.shared.twin.speed_groups(recording["length"].values)
         fits = self.fits(values, speeds, {} if model.nominal_question.per_sample else given)
+        if self._pools:
+            fits.code[fits.code == Reason.OK] = self._shared_fault(values, speeds, fits)
         return self.answers(fits, recording, np.isnan(values).all(axis=1), clipped)
+
+    @property
+    def _pools(self) -> bool:
+        """A class may outlast a background, and far clutter that a fit misses looks like one."""
+        return not (self.model.nominal_question.classes or self.model.clutter)
+
+    @np.errstate(all="ignore")
+    def _shared_fault(self, values: Floats, speeds: Ints, fits: Fit) -> Reason:
+        """That of the runs which are ok under the first hypothesis, at their commonest speed."""
+        ok = (fits.code[:, 0] == Reason.OK) & (fits.evidence.argmax(axis=1) == 0)
+        speed = int(np.bincount(speeds[ok], minlength=1).argmax())
+        if not len(rows := pooled_runs(np.flatnonzero(ok & (speeds == speed)), values.shape[1])):
+            return Reason.OK
+        fitter, own, values = self.fitter(speed), fits[rows, 0], values[rows]
+        if not self.model.observer.knows_sign:
+            signal = self.model.signal(own.x, own.there)
+            values = values * np.sign(np.nansum(values * signal, axis=1, keepdims=True))
+        start = Guesses(own.x, own.there, own.evidence)
+        objective, columns = fitter.objective(values, self.shared.bodies[0], start)
+        return shown_together(fitter, objective.linearised(own.x[:, columns]), own)
 
     def fitter(self, speed: int) -> Fitter:
         if speed not in self._fitters:
+            shared, empty = self.shared, None
+            if (
+                not self._calibrated
+                and self.model.observer.stations > 1
+                and not self.model.magnitudes
+            ):
+                runs, lengths = shared.twin.runs(True, 1)
+                own = runs[shared.twin.speed_groups(lengths) == speed][:_EMPTY_RUNS]
+                empty = own - runs.mean(axis=0) if len(own) > 4 else None
             noise = self.model.noise_of(self.background.covariance(speed))
-            self._fitters[speed] = Fitter(
-                self.shared.asked, self.shared.errors, self.shared.rivals, noise
-            )
+            self._fitters[speed] = Fitter(shared.asked, shared.errors, shared.rivals, noise, empty)
         return self._fitters[speed]
 
     def fits(self, values: Floats, speeds: Ints, given: Answers, search: bool = True) -> Fit:
@@ -147,6 +180,5 @@ class Unit:
             answers["class"] = 1.0 * scores.argmax(axis=1)
         for values in answers.values():
             values[unread] = np.nan
-        # A class may outlast a background, and far clutter that a fit misses looks like one.
-        code = chosen.code if first or model.clutter else with_shared_background(chosen.code)
+        code = shown_by_many(chosen) if self._pools else chosen.code
         return answers | self.shared.asked.verdict(code, chosen.sensor, clipped)

@@ -42,9 +42,14 @@ class Errors:
             total = apart.mT @ apart / _VARIANTS
         for patterns in self.shaken(given, signal):
             total += patterns.mT @ patterns
-        rest = np.hypot(self._misfit, self._bend) * np.sqrt(self._level(signal))
+        rest = self.own_share * np.sqrt(self._level(signal))
         total += rest[:, None] * self._alike * rest[..., None]
         return np.nan_to_num(total, copy=False, posinf=0, neginf=0)
+
+    @property
+    def own_share(self) -> float:
+        """The model's own errors, as a share of the signal."""
+        return float(np.hypot(self._misfit, self._bend))
 
     def examples(self, given: Values) -> Floats:
         """(row, value): what a unit of its own, in a run of its own, adds to each row's signal."""

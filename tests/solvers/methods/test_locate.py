@@ -156,8 +156,8 @@ def test_what_the_bench_does_not_explain_is_not_ok(actual):
 
 @pytest.mark.parametrize(
     "added_uT",
-    [[20, 0, -45], [-30, 35, 15], np.linspace([0, 0, -100], [0, 0, 100], 63)],
-    ids=["the Earth's", "the Earth's on a tilted array", "a drift"],
+    [[20, 0, -45], [10, 0, -22], [-30, 35, 15], np.linspace([0, 0, -100], [0, 0, 100], 63)],
+    ids=["the Earth's", "half of it", "the Earth's on a tilted array", "a drift"],
 )
 def test_a_background_that_many_real_runs_show_leaves_none_ok(data, added_uT):
     recording = without_truth(twin.load_recording(data / "magnet-array" / "track3.csv", ARRAY))
@@ -165,6 +165,36 @@ def test_a_background_that_many_real_runs_show_leaves_none_ok(data, added_uT):
     answers = solvers.physics(ARRAY)(recording)
     assert not answers["ok"].any()
     assert (answers["reason"] == "background").mean() > 0.5
+
+
+@pytest.mark.parametrize(("higher_mm", "ok"), [(0, 1), (0.5, 0), (2, 0)])
+def test_a_coil_off_the_height_that_the_bench_fixes_is_not_ok(higher_mm, ok):
+    """No one run shows 0.5 mm. At 2 mm most do, but some fit well at another pose."""
+    x, y, z = COIL.document["sources"]["coil"]["position_mm"]
+    answers = answered(COIL, {"sources.coil.position_mm": [x, y, z + higher_mm]})[0]
+    assert answers["ok"].mean() == pytest.approx(ok, abs=0.04 * ok)
+    assert ok or (answers["reason"] == "prior").mean() > 0.5
+
+
+def test_a_magnet_of_another_shape_is_not_ok():
+    answers, errors = answered(ARRAY, {"sources.magnet.length_mm": 12})
+    assert np.median(errors) > 0.4e-3
+    assert set(answers["reason"]) <= {"prior", "excess"}
+
+
+def test_runs_outside_a_drawn_range_cost_no_other():
+    strong = COIL.changed({"sources.coil.current_mA": drawn(cycle=[50, 50, 400])})
+    ok = solvers.physics(COIL)(without_truth(twin.simulate(strong, 60, seed=1)))["ok"]
+    assert not ok[2::3].any()
+    assert ok.mean() > 0.6
+
+
+def test_metal_that_the_bench_leaves_out_is_not_ok():
+    bench = twin.load_bench("em-tracker")
+    ball = {"kind": "iron-ball", "mu_r": 1, "conductivity_S_m": 1e5, "radius_mm": 35}
+    answers = answered(bench, {"sources.ball": ball | {"position_mm": [170, 0, 100]}}, 100)[0]
+    assert not answers["ok"].any()
+    assert (answers["reason"] == "second_source").mean() > 0.5
 
 
 @pytest.mark.parametrize(("runs", "disturbed"), [(4, 1), (60, 0), (60, 5)])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from solvers.noise.diagnosis import Diagnosis, Linearised, diagnose, p_value
-from solvers.noise.model import EXACT, UNKNOWN, Noise
+from solvers.noise.diagnosis import Diagnosis, Linearised, diagnose, level_dof_of, p_value
+from solvers.noise.model import EXACT, TWIN, UNKNOWN, Noise
 from solvers.noise.reasons import Reason
 from solvers.optimise.descent import Objective, descend
 
@@ -94,6 +94,20 @@ def test_each_fault_is_named_with_its_sensor(rng):
     assert found(runner_up=np.array([8.0])).name == "ambiguous"
     assert found(looseness=np.array([0.3])).name == "loose"
     assert found(null_cost=np.array([200.0]), runner_up=np.array([np.inf]), looseness=0.1).ok
+
+
+def test_a_sensor_whose_noise_differs_between_units_is_blamed_only_beyond_that(rng):
+    shape, noise = (250, 4, 1), Noise.independent(np.ones(1000), dof=TWIN)
+    levels = np.exp(rng.normal(0, [0, 0, 0, 0.1], (1000, 1, 4)))
+    runs = (rng.normal(size=(1000, 250, 4)) * levels).reshape(1000, -1)
+    level_dof = level_dof_of(runs[:128], shape)
+
+    def blamed(values, **options):
+        return diagnose(Linearised.of(values, None, noise), shape=shape, **options).sensor
+
+    assert (blamed(runs) == 3).mean() > 0.005
+    assert (blamed(runs, level_dof=level_dof) >= 0).mean() <= 0.001
+    assert (blamed(runs[:50] * np.tile([1, 1, 1, 3], 250), level_dof=level_dof) == 3).all()
 
 
 def test_readings_with_no_model_and_flags_with_no_fit(rng):
