@@ -26,7 +26,7 @@ DIVIDER_WORK = {
     "loop": (2, 2),
     "segment": (2, 1),
     "cylinder": (10, 8),
-    "cuboid": (8, 12),
+    "cuboid": (8, 9),
 }
 _AGREEMENT = 1e-6  # The peers' own errors set this.
 

@@ -9,13 +9,21 @@ import math
 from typing import TypeAlias
 
 from twin.compiled import inlined
-from twin.kernels.lanes import anywhere, like, where
+from twin.kernels.lanes import anywhere, like, polynomial, where
 from twin.kernels.loop import SINGULAR, Kernel, Row, Vector3
+from twin.kernels.vectors import economised
 
 Tensor: TypeAlias = tuple[float, float, float, float, float, float]  # xx, yy, zz, xy, xz, yz
 _Pair: TypeAlias = tuple[float, float]
+_Ratios: TypeAlias = tuple[_Pair, _Pair, _Pair, _Pair, _Pair]  # Two angles and three logarithms.
 
 _NEEDLE = 400.0  # From this many half-widths, the four lines are good to 1e-10.
+# From about a side's length away, each angle and logarithm is a series in a tangent under this.
+_SMALL = 0.32
+_ATAN, _ATANH = (
+    economised([sign**n / (2 * n + 1) / math.tau for n in range(24)], _SMALL**2, 8)
+    for sign in (-1, 1)
+)
 
 
 @inlined
@@ -25,13 +33,12 @@ def _plus(r: float, u: float, others2: float, careful: bool) -> float:
 
 
 @inlined
-def _log_ratio(a: _Pair, b: _Pair, c: _Pair, d: _Pair) -> float:
-    """ln(a·d/(b·c)), where each pair (n, m) stands for 1 + n/m."""
+def _ratio(a: _Pair, b: _Pair, c: _Pair, d: _Pair) -> _Pair:
+    """a·d/(b·c), where each pair (n, m) stands for 1 + n/m."""
     above, below = a[1] * d[1], b[1] * c[1]
     gain_above = a[0] * d[1] + d[0] * (a[0] + a[1])
     gain_below = b[0] * c[1] + c[0] * (b[0] + b[1])
-    gain = gain_above * below - gain_below * above
-    return math.log1p(gain / (above * (below + gain_below)))
+    return gain_above * below - gain_below * above, above * (below + gain_below)
 
 
 @inlined
@@ -41,11 +48,11 @@ def _turn(x: float, t: float, rise: float) -> _Pair:
 
 
 @inlined
-def _angle(a: _Pair, b: _Pair, c: _Pair, d: _Pair) -> float:
-    """The angle of a·d/(b·c), for four complex numbers."""
+def _angle(a: _Pair, b: _Pair, c: _Pair, d: _Pair) -> _Pair:
+    """A sine and a cosine, to any scale, of the angle of a·d/(b·c), for four complex numbers."""
     re, im = a[0] * d[0] - a[1] * d[1], a[0] * d[1] + a[1] * d[0]
     re_below, im_below = b[0] * c[0] - b[1] * c[1], b[0] * c[1] + b[1] * c[0]
-    return math.atan2(im * re_below - re * im_below, re * re_below + im * im_below)
+    return im * re_below - re * im_below, re * re_below + im * im_below
 
 
 @inlined
@@ -57,16 +64,8 @@ def _edge(x: float, y: float, z: float, c: float) -> tuple[float, float, float, 
 
 
 @inlined
-def _unwrapped(angle: float, inside: bool) -> float:
-    """µ0·H/J along x or y. The angle gives it only up to a whole number, but its range is known."""
-    turns = angle * (0.5 / math.pi)
-    lowest = where(inside, -0.85, -7 / 16)
-    return where(turns < lowest, turns + 1.0, where(turns > lowest + 1.0, turns - 1.0, turns))
-
-
-@inlined
-def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float, inside: bool) -> Tensor:
-    """B/J for x, y, z ≥ 0. The digits 0 and 1 mark the near and the far side, along x then y."""
+def _corners(x: float, y: float, z: float, a: float, b: float, c: float) -> _Ratios:
+    """For x, y, z ≥ 0. The digits 0 and 1 mark the near and the far side, along x then y."""
     x0, x1, y0, y1, z0 = x - a, x + a, y - b, y + b, z - c
     r00, d00, xx0, yy0 = _edge(x0, y0, z, c)
     r01, d01, _, yy1 = _edge(x0, y1, z, c)
@@ -98,16 +97,62 @@ def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float, insi
         _turn(y0, rx10 + z0, e10),
         _turn(y1, rx11 + z0, e11),
     )
-    xx, yy = _unwrapped(xx, inside), _unwrapped(yy, inside)
-    scale = 0.25 / math.pi
-    return (
-        where(inside, xx + 1.0, xx),
-        where(inside, yy + 1.0, yy),
-        -xx - yy,
-        scale * _log_ratio((e00, rz00), (e01, rz01), (e10, rz10), (e11, rz11)),
-        scale * _log_ratio((d00, ry00), (d01, ry01), (d10, ry10), (d11, ry11)),
-        scale * _log_ratio((d00, rx00), (d01, rx01), (d10, rx10), (d11, rx11)),
-    )
+    xy = _ratio((e00, rz00), (e01, rz01), (e10, rz10), (e11, rz11))
+    xz = _ratio((d00, ry00), (d01, ry01), (d10, ry10), (d11, ry11))
+    yz = _ratio((d00, rx00), (d01, rx01), (d10, rx10), (d11, rx11))
+    return xx, yy, xy, xz, yz
+
+
+@inlined
+def _unwrapped(angle: _Pair, inside: bool) -> float:
+    """µ0·H/J along x or y. The angle gives it only up to a whole number, but its range is known."""
+    turns = math.atan2(angle[0], angle[1]) * (1 / math.tau)
+    lowest = where(inside, -0.85, -7 / 16)
+    return where(turns < lowest, turns + 1.0, where(turns > lowest + 1.0, turns - 1.0, turns))
+
+
+@inlined
+def _logarithm(ratio: _Pair) -> float:
+    return math.log1p(ratio[0] / ratio[1]) * (0.25 / math.pi)
+
+
+@inlined
+def _tanh(ratio: _Pair) -> _Pair:
+    """That of half the ratio's logarithm, as a fraction."""
+    return ratio[0], 2.0 * ratio[1] + ratio[0]
+
+
+@inlined
+def _is_small(tangent: _Pair) -> bool:
+    return abs(tangent[0]) < _SMALL * tangent[1]
+
+
+@inlined
+def _series(tangent: _Pair, coefficients: tuple[float, ...]) -> float:
+    t = tangent[0] / tangent[1]
+    return t * polynomial(t * t, coefficients)
+
+
+@inlined
+def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float) -> Tensor:
+    """B/J for x, y, z ≥ 0."""
+    xx, yy, xy, xz, yz = _corners(x, y, z, a, b, c)
+    skin, txy, txz, tyz = SINGULAR * a, _tanh(xy), _tanh(xz), _tanh(yz)
+    clear = max(max(x - a, y - b), z - c) > skin
+    weak = clear & _is_small(xx) & _is_small(yy) & _is_small(txy) & _is_small(txz) & _is_small(tyz)
+    zero = like(x, 0.0)
+    t = nothing = zero, zero, zero, zero, zero, zero
+    if anywhere(weak):
+        u, v = _series(xx, _ATAN), _series(yy, _ATAN)
+        t = u, v, -u - v, _series(txy, _ATANH), _series(txz, _ATANH), _series(tyz, _ATANH)
+    if anywhere(~weak):
+        within_x, within_y, within_z = x < a - skin, y < b - skin, z < c - skin
+        inside = within_x & within_y & within_z
+        u, v, own = _unwrapped(xx, inside), _unwrapped(yy, inside), where(inside, 1.0, 0.0)
+        strong = u + own, v + own, -u - v, _logarithm(xy), _logarithm(xz), _logarithm(yz)
+        off_edges = clear | (within_x & within_y) | (within_x & within_z) | (within_y & within_z)
+        t = where(weak, t, where(off_edges, strong, nothing))
+    return t
 
 
 @inlined
@@ -147,21 +192,15 @@ def _by_lines(x: float, y: float, z: float, a: float, b: float, c: float) -> Ten
 
 
 @inlined
-def cuboid_tensor(x: float, y: float, z: float, a: float, b: float, c: float) -> Tensor:
+def _tensor(x: float, y: float, z: float, a: float, b: float, c: float) -> Tensor:
     """The symmetric matrix that takes J to B, for half-sides a ≥ b ≥ c; 0 on the edges."""
     u, v, w = abs(x), abs(y), abs(z)
     beyond = max(u - a, 0.0)
     needle = beyond * beyond + v * v + w * w > (_NEEDLE * b) * (_NEEDLE * b)
     zero = like(x, 0.0)
-    t = nothing = zero, zero, zero, zero, zero, zero
+    t = zero, zero, zero, zero, zero, zero
     if anywhere(~needle):
-        skin = SINGULAR * a
-        within_x, within_y, within_z = u < a - skin, v < b - skin, w < c - skin
-        t = _by_corners(u, v, w, a, b, c, within_x & within_y & within_z)
-        touching = (u <= a + skin) & (v <= b + skin) & (w <= c + skin)
-        if anywhere(touching):
-            off_edges = (within_x & within_y) | (within_x & within_z) | (within_y & within_z)
-            t = where(touching & ~off_edges, nothing, t)
+        t = _by_corners(u, v, w, a, b, c)
     if anywhere(needle):
         t = where(needle, _by_lines(u, v, w, a, b, c), t)
     sx, sy, sz = where(x < 0.0, -1.0, 1.0), where(y < 0.0, -1.0, 1.0), where(z < 0.0, -1.0, 1.0)
@@ -170,7 +209,7 @@ def cuboid_tensor(x: float, y: float, z: float, a: float, b: float, c: float) ->
 
 @inlined
 def _cuboid(x: float, y: float, z: float, p: Row) -> Vector3:
-    xx, yy, zz, xy, xz, yz = cuboid_tensor(x, y, z, p[0], p[1], p[2])
+    xx, yy, zz, xy, xz, yz = _tensor(x, y, z, p[0], p[1], p[2])
     jx, jy, jz = p[3], p[4], p[5]
     return xx * jx + xy * jy + xz * jz, xy * jx + yy * jy + yz * jz, xz * jx + yz * jy + zz * jz
 

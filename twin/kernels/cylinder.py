@@ -114,8 +114,10 @@ def _by_discs(a2: float, b: float, rho2: float, z: float) -> Vector3:
 def _by_loops(a2: float, b: float, rho2: float, z: float) -> Vector3:
     radial = axial = potential = like(z, 0.0)
     for node in (-b / math.sqrt(3.0), b / math.sqrt(3.0)):
-        loop = ring(a2, rho2 + (z - node) * (z - node), z - node)
-        radial, axial, potential = radial + loop[0], axial + loop[1], potential + loop[2]
+        height = z - node
+        slope, own = ring(a2, rho2 + height * height, height)
+        radial, potential = radial + slope * height, potential + own
+        axial += 0.5 * (slope * (a2 - rho2 + height * height) + own)
     return b * radial, b * axial, b * potential
 
 

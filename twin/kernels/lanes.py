@@ -246,8 +246,26 @@ def _stays_zero(typing: Any, number: Any) -> Any:
     return types.boolean(number), emit
 
 
+def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    """The polynomial in `x` with a tuple of at least three coefficients, the constant first."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = x in (PLAIN, DUALS)
+        at, *derivatives = unpack(context, builder, x, values[0], wide)
+        numbers = cgutils.unpack_tuple(builder, values[1])
+        terms = [unpack(context, builder, types.float64, it, wide)[0] for it in numbers]
+        value = vectors.polynomial(at, terms)
+        if not isinstance(x, Lanes):
+            return value.value
+        slope = vectors.polynomial(at, [term * power for power, term in enumerate(terms)][1:])
+        return pack(builder, [value, *(it.times(slope) for it in derivatives)])
+
+    return x(x, coefficients), emit
+
+
 where: Callable[[Any, T, T], T] = intrinsic(_where)
 anywhere: Callable[[Any], bool] = intrinsic(_anywhere)
 like: Callable[[float, float], float] = intrinsic(_like)
+polynomial: Callable[[float, tuple[float, ...]], float] = intrinsic(_polynomial)
 value_of: Callable[[float], float] = intrinsic(_value_of)
 stays_zero: Callable[[float], bool] = intrinsic(_stays_zero)

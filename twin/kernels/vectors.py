@@ -133,14 +133,14 @@ def economised(series: Sequence[float], limit: float, degree: int) -> tuple[floa
     return tuple(np.add(series[: degree + 1], fitted.coef).tolist())
 
 
-def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[Vector | float]) -> Vector:
     """Horner's rule, on the even and the odd terms apart so that two chains run at once."""
     square = x * x
     even, odd = (_horner(square, coefficients[start::2]) for start in (0, 1))
     return odd * x + even
 
 
-def _horner(x: Vector, coefficients: Sequence[float]) -> Vector:
+def _horner(x: Vector, coefficients: Sequence[Vector | float]) -> Vector:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from twin.kernels.lanes import polynomial
 from twin.kernels.loop import Kernel
 
 
@@ -13,6 +14,11 @@ def logarithms(x, y, z, p):
 
 def angles(x, y, z, p):
     return math.atan2(x, y), math.sin(z), math.cos(z) + math.atan(x)
+
+
+def cubics(x, y, z, p):
+    terms = 2.0, -3.0, 0.5, 4.0
+    return polynomial(x, terms), polynomial(y * z, terms), polynomial(1.5, terms) + 0.0 * z
 
 
 def evaluate(formula, columns, width):
@@ -32,6 +38,15 @@ def test_logarithms_and_the_exponential():
     slopes = 1 / x, 1 / (1 + y), np.exp(z)
     np.testing.assert_allclose(evaluate(logarithms, (x, y, z), 9)[::4], slopes, rtol=2e-15)
     assert evaluate(logarithms, ([1.0] * 2, [0.0] * 2, [-1e9, 1e9]), 3)[2].tolist() == [0, np.inf]
+
+
+def test_a_polynomial_and_its_slope():
+    x, y, z = np.random.default_rng(0).uniform(1, 2, (3, 40))
+    cubic = np.polynomial.Polynomial([2, -3, 0.5, 4])
+    right = cubic(x), cubic(y * z), cubic(1.5 + 0 * z)
+    np.testing.assert_allclose(evaluate(cubics, (x, y, z), 3), right, rtol=1e-14)
+    slopes = cubic.deriv()(x), cubic.deriv()(y * z) * z, cubic.deriv()(y * z) * y
+    np.testing.assert_allclose(evaluate(cubics, (x, y, z), 9)[[0, 4, 5]], slopes, rtol=1e-14)
 
 
 def test_angles():
