@@ -14,6 +14,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.cpython import hashing  # noqa: F401  Cached code may link to its symbols.
 from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,10 +33,18 @@ def compiled(function: F, **options: Any) -> F:
     dispatcher = numba.njit(function, **(_OPTIONS | options))
     if is_jitted(dispatcher) and Path(function.__code__.co_filename).is_file():
         try:
-            dispatcher._cache = _SourceKeyedCache(function)
+            dispatcher._cache = _SourceKeyedCache(function, options.get("_nrt", True))
         except RuntimeError:  # numba found no folder that it may write in
             _warn_of_no_cache()
     return cast(F, dispatcher)
+
+
+def bare(function: F, **options: Any) -> F:
+    """As `compiled`, for functions that allocate nothing and so need none of numba's runtime.
+
+    They count no references to arrays, which costs more than a small fit does.
+    """
+    return compiled(function, _nrt=False, **options)
 
 
 def inlined(function: F, **options: Any) -> F:
@@ -52,6 +62,17 @@ def _warn_of_no_cache() -> None:
 
 
 class _SourceKeyedCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        super().__init__(function)
+        self._allocates = allocates
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Without the compiler's registries, whose import is a quarter of a short command."""
+        if self._allocates:
+            rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             super().save_overload(signature, compiled)

@@ -15,8 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from solvers.noise.bare import bare
-from twin.compiled import inlined
+from twin.compiled import bare, inlined
 from twin.kernels.dipole import dipole_field, dipole_gradient
 from twin.numerics.arrays import Bools, Floats
 

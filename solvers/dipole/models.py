@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solvers.noise.bare import bare
+from twin.compiled import bare
 from twin.kernels.dipole import dipole_field
 from twin.numerics.arrays import Floats
 

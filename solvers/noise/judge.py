@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from solvers.noise import reasons
-from solvers.noise.bare import bare
 from solvers.noise.reasons import FALSE_ALARMS, Reason
+from twin.compiled import bare
 from twin.numerics.arrays import Floats
 
 EVIDENCE = (len(Reason), 5)

@@ -13,6 +13,19 @@ def scaled(x):
 print(scaled(2.0), len(scaled.stats.cache_hits))
 """
 
+ALLOCATING = """
+import sys
+import numpy as np
+from twin.compiled import compiled
+
+@compiled
+def used(text):
+    return np.empty(len(text)), hash(text)
+
+array, number = used("abc")
+print(len(array), number == hash("abc"), "numba.np.linalg" in sys.modules)
+"""
+
 
 def test_the_disk_cache_follows_a_callee_in_another_file(tmp_path):
     def run(factor):
@@ -23,6 +36,14 @@ def test_the_disk_cache_follows_a_callee_in_another_file(tmp_path):
 
     (tmp_path / "caller.py").write_text(CALLER)
     assert [run(3), run(3), run(5)] == [["6.0", "0"], ["6.0", "1"], ["10.0", "0"]]
+
+
+def test_code_from_the_cache_allocates_and_hashes_without_the_compiler(tmp_path):
+    """A symbol that only the compiler registers would abort the process."""
+    (tmp_path / "caller.py").write_text(ALLOCATING)
+    command = [sys.executable, "-B", tmp_path / "caller.py"]
+    runs = [subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(2)]
+    assert [run.stdout.split() for run in runs] == [["3", "True", "True"], ["3", "True", "False"]]
 
 
 def test_it_runs_where_neither_the_package_nor_the_home_can_be_written(tmp_path):
