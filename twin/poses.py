@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from twin.compiled import compiled, inlined
 from twin.numerics.arrays import Floats
@@ -54,6 +55,13 @@ def rotation_matrix(vectors: Floats) -> Floats:
     return _rodrigues(dense(vectors).reshape(-1, 3)).reshape(*vectors.shape, 3)
 
 
+def as_rotation(matrices: Floats) -> Rotation:
+    """SciPy's rotations for matrices (..., 3, 3) that are known to be orthogonal."""
+    flat = Rotation.from_matrix(dense(matrices).reshape(-1, 3, 3), assume_valid=True)
+    # SciPy is slow on more than one axis, and would change the last bits by normalising again.
+    return Rotation(flat.as_quat().reshape(*matrices.shape[:-2], 4), normalize=False)
+
+
 def about_z(angle: Floats) -> Floats:
     return rotation_matrix(np.multiply.outer(angle, [0.0, 0.0, 1.0]))
 
@@ -98,12 +106,15 @@ def _products(left: Floats, right: Floats) -> Floats:
 
 @compiled
 def _rodrigues(vectors: Floats) -> Floats:
+    # The sines have a loop of their own, which vectorises.
+    flat, scales, cosines = vectors.reshape(-1), np.empty(len(vectors)), np.empty(len(vectors))
+    for n in range(len(vectors)):
+        angle = math.sqrt(flat[3 * n] ** 2 + flat[3 * n + 1] ** 2 + flat[3 * n + 2] ** 2)
+        turns = angle * (0.25 / math.pi)  # Of the quaternion, which turns half as far.
+        scales[n], cosines[n] = sin_turns(turns) / max(angle, 1e-300), sin_turns(0.25 - turns)
     out = np.empty((len(vectors), 3, 3))
     for n in range(len(vectors)):
-        angle = math.sqrt(vectors[n, 0] ** 2 + vectors[n, 1] ** 2 + vectors[n, 2] ** 2)
-        turns = angle * (0.25 / math.pi)  # Of the quaternion, which turns half as far.
-        scale = sin_turns(turns) / max(angle, 1e-300)
-        w = sin_turns(0.25 - turns) if angle else 1.0
+        scale, w = scales[n], cosines[n]
         x, y, z = scale * vectors[n, 0], scale * vectors[n, 1], scale * vectors[n, 2]
         out[n, 0, 0] = 1 - 2 * (y * y + z * z)
         out[n, 1, 1] = 1 - 2 * (x * x + z * z)

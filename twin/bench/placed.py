@@ -14,7 +14,7 @@ from twin.numerics.arrays import Bools, Floats, Ints
 from twin.numerics.randomness import Streams
 from twin.numerics.samples import Samples
 from twin.parts import Part, PlacedError, Quantity, default, file_keys, of_kind, split_key, within
-from twin.poses import Pose, aimed, compose, rotate
+from twin.poses import Pose, aimed, as_rotation, compose, rotate
 from twin.schema import distributions
 from twin.schema.errors import InputError
 from twin.sources import SOURCES
@@ -149,7 +149,7 @@ class PlacedSource(Part):
     def _posed(self, rig: Rig) -> Source:
         source = self.source
         if (turned := aimed(self.axis, self.rotation)) is not None:
-            source = source.replace(orientation=_as_rotation(turned))
+            source = source.replace(orientation=as_rotation(turned))
         if self.keep_inside is not None:
             source = source.replace(position=_kept_inside(source, *self.keep_inside))
         if self.along is not None:
@@ -163,7 +163,7 @@ def carried(source: Source, pose: Pose) -> Source:
     rotation = pose.rotation.reshape(*shape, 3)
     return source.replace(
         position=pose.origin.reshape(shape) + rotate(rotation, source.position),
-        orientation=_as_rotation(compose(rotation, source.matrix)),
+        orientation=as_rotation(compose(rotation, source.matrix)),
     )
 
 
@@ -217,11 +217,6 @@ def _most(written: Any) -> int:
         if whole and 1 <= values.max() <= MAX_SEPARATE:
             return int(values.max())
     raise InputError(f"needs a choice or a cycle of whole numbers from 0 to {MAX_SEPARATE:,}")
-
-
-def _as_rotation(matrix: Floats) -> Rotation:
-    quaternions = Rotation.from_matrix(matrix.reshape(-1, 3, 3), assume_valid=True).as_quat()
-    return Rotation(quaternions.reshape(*matrix.shape[:-2], 4), normalize=False)
 
 
 def _kept_inside(source: Source, low: Floats, high: Floats) -> Floats:

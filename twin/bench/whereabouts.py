@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from twin.bench.drawn import DrawnApparatus
 from twin.bench.placed import PlacedSource, grouped_by_presence, separately_present
 from twin.motion.move import Move
 from twin.numerics.arrays import Floats, Ints
 from twin.numerics.samples import Samples
-from twin.poses import Pose, about_z, compose, rotate, rotation_matrix, z_towards
+from twin.poses import Pose, about_z, as_rotation, compose, rotate, rotation_matrix, z_towards
 from twin.sensors.array import SensorArray
 from twin.sources.base import Source
 
@@ -111,7 +110,7 @@ def pointed(source: Source, axis: Floats) -> Source:
     moment = source.local_moment
     own = z_towards(np.where(moment.any(axis=-1, keepdims=True), moment, [0.0, 0.0, 1.0]))
     turned = compose(z_towards(axis), np.swapaxes(own, -1, -2))
-    return source.replace(orientation=Rotation.from_matrix(turned, assume_valid=True))
+    return source.replace(orientation=as_rotation(turned))
 
 
 def has_shape_axis(source: Source) -> Floats:

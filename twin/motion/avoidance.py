@@ -12,6 +12,7 @@ import numpy as np
 from twin.compiled import compiled
 from twin.numerics.arrays import Floats
 from twin.numerics.samples import Samples, dense
+from twin.numerics.smooth_noise import spline_weights
 from twin.schema.errors import InputError
 
 _SWEEPS = 16
@@ -74,7 +75,7 @@ def _follow(
             break
     for sample in range(len(times)):
         knot = math.floor(times[sample])
-        a, b, c, d = _weights(times[sample] - knot)
+        a, b, c, d = spline_weights(times[sample] - knot)
         k = knot - first
         for body in range(points.shape[1]):
             for axis in range(3):
@@ -84,13 +85,6 @@ def _follow(
         if not _separate(out[sample], boxes, least, steered):
             return False
     return True
-
-
-@compiled
-def _weights(t: float) -> tuple[float, float, float, float]:
-    u = 1 - t
-    first, last = u * u * u / 6, t * t * t / 6
-    return first, 2 / 3 - t * t + 3 * last, 2 / 3 - u * u + 3 * first, last
 
 
 @compiled
@@ -105,7 +99,7 @@ def _swerve(points: Floats, boxes: Floats, least: Floats, steered: int) -> bool:
                 distance = math.sqrt(x * x + y * y + z * z)
                 if distance >= wanted * (1 + _CLEARANCE) / 2 or distance == 0:
                     continue
-                pushed, weights = True, _weights(t)
+                pushed, weights = True, spline_weights(t)
                 # The weights' squares add up to about a half, and each body moves half the way.
                 scale = _CLEARANCE * wanted / distance - 1
                 for step in range(4):
@@ -141,7 +135,7 @@ def _closest(points: Floats, knot: int, one: int, other: int) -> tuple[float, fl
 @compiled
 def _gap(points: Floats, knot: int, one: int, other: int, t: float) -> tuple[float, float, float]:
     x = y = z = 0.0
-    for step, weight in enumerate(_weights(t)):
+    for step, weight in enumerate(spline_weights(t)):
         x += weight * (points[knot + step, one, 0] - points[knot + step, other, 0])
         y += weight * (points[knot + step, one, 1] - points[knot + step, other, 1])
         z += weight * (points[knot + step, one, 2] - points[knot + step, other, 2])

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from twin.compiled import compiled
+from twin.compiled import compiled, inlined
 from twin.numerics.arrays import Floats, Ints
 from twin.numerics.randomness import Keys, fill_normal
 from twin.numerics.samples import Samples, dense
@@ -35,7 +35,8 @@ class Spectrum:
         """Independent functions (sample, ...) with the RMS `spread` (run, ...), at `cycles`."""
         knots = cycles * self.knots_per_cycle
         flat = dense(spread.reshape(len(spread), -1))
-        values = _smooth_noise(keys, samples.starts, knots, self.taps, flat)
+        values = np.empty((len(samples), flat.shape[1]))  # Unlike numba's, it gets huge pages.
+        _smooth_noise(keys, samples.starts, knots, self.taps, flat, values)
         return values.reshape(len(samples), *spread.shape[1:])
 
 
@@ -58,10 +59,19 @@ def resonance(quality: float) -> Spectrum:
     return Spectrum.from_taps(ringing, knots_per_cycle)
 
 
+@inlined
+def spline_weights(t: float) -> tuple[float, float, float, float]:
+    """Of a cubic B-spline's four knots, at the share `t` of the way between the middle two."""
+    u = 1 - t
+    first, last = u * u * u * (1 / 6), t * t * t * (1 / 6)
+    return first, 2 / 3 - t * t + 3 * last, 2 / 3 - u * u + 3 * first, last
+
+
 @compiled
-def _smooth_noise(keys: Keys, starts: Ints, where: Floats, taps: Floats, spread: Floats) -> Floats:
+def _smooth_noise(
+    keys: Keys, starts: Ints, where: Floats, taps: Floats, spread: Floats, values: Floats
+) -> None:
     width = spread.shape[1]
-    values = np.empty((len(where), width))
     for run in range(len(keys)):
         if starts[run] == starts[run + 1]:
             continue
@@ -73,15 +83,11 @@ def _smooth_noise(keys: Keys, starts: Ints, where: Floats, taps: Floats, spread:
                 knots[knot, i] *= spread[run, i]
         for sample in range(starts[run], starts[run + 1]):
             knot = math.floor(where[sample])
-            t = where[sample] - knot
-            u = 1 - t
-            w0, w3 = u * u * u * (1 / 6), t * t * t * (1 / 6)
-            w1, w2 = 2 / 3 - t * t + 3 * w3, 2 / 3 - u * u + 3 * w0
+            w0, w1, w2, w3 = spline_weights(where[sample] - knot)
             k = knot - first
             for i in range(width):
                 near = w1 * knots[k + 1, i] + w2 * knots[k + 2, i]
                 values[sample, i] = w0 * knots[k, i] + near + w3 * knots[k + 3, i]
-    return values
 
 
 @compiled

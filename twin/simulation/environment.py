@@ -159,7 +159,9 @@ class Environment:
         """The points (sample, head, 3) in the world, and the mount's rotation."""
         pose = self.pose(mount, samples)
         rotation = dense(pose.rotation)
-        return _carry(dense(positions), dense(pose.origin), rotation, samples.starts), rotation
+        points = np.empty((len(samples), *positions.shape[1:]))  # Unlike numba's, on huge pages.
+        _carry(dense(positions), dense(pose.origin), rotation, samples.starts, points)
+        return points, rotation
 
     def _terms(
         self, positions: Floats, mount: str, samples: Samples
@@ -231,9 +233,10 @@ class Environment:
 
 
 @compiled
-def _carry(positions: Floats, origin: Floats, rotation: Floats, starts: Ints) -> Floats:
-    """Where each head is in the world, (sample, head, 3)."""
-    points = np.empty((len(origin), positions.shape[1], 3))
+def _carry(
+    positions: Floats, origin: Floats, rotation: Floats, starts: Ints, points: Floats
+) -> None:
+    """Write where each head is in the world, (sample, head, 3)."""
     for run in range(len(positions)):
         for sample in range(starts[run], starts[run + 1]):
             (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rows_of(rotation, sample)
@@ -243,7 +246,6 @@ def _carry(positions: Floats, origin: Floats, rotation: Floats, starts: Ints) ->
                 points[sample, head, 0] = u + xx * x + xy * y + xz * z
                 points[sample, head, 1] = v + yx * x + yy * y + yz * z
                 points[sample, head, 2] = w + zx * x + zy * y + zz * z
-    return points
 
 
 @compiled

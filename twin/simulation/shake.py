@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from twin.bench.bench import Bench
 from twin.bench.draw import Draw
 from twin.motion.move import Move
 from twin.numerics.arrays import Floats
-from twin.poses import Pose
+from twin.poses import Pose, as_rotation
 from twin.sensors.range_finder import RangeFinder
 from twin.simulation.forward import Commands, ForwardOperator, with_values
 from twin.simulation.unknowns import (
@@ -64,11 +63,6 @@ class Shake:
     @property
     def nudges(self) -> Floats:
         """(run, point, ..., 6): what takes each steady pose to the true one."""
-        turn = rotation_vectors(self.steady.rotation.mT @ self.true.rotation)
+        turn = as_rotation(self.steady.rotation.mT @ self.true.rotation).as_rotvec()
         nudges = np.concatenate([self.true.origin - self.steady.origin, turn], axis=-1)
         return np.where(abs(nudges) > 1e-12, nudges, 0)
-
-
-def rotation_vectors(matrices: Floats) -> Floats:
-    turns = Rotation.from_matrix(np.array(matrices).reshape(-1, 3, 3), assume_valid=True)
-    return np.asarray(turns.as_rotvec()).reshape(matrices.shape[:-1])

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from twin.bench import whereabouts
 from twin.bench.apparatus import parts_of
@@ -13,8 +12,8 @@ from twin.bench.question import Variables
 from twin.motion.frame import place_of
 from twin.motion.move import Move
 from twin.numerics.arrays import Floats
-from twin.numerics.samples import Samples, dense
-from twin.poses import Pose
+from twin.numerics.samples import Samples
+from twin.poses import Pose, as_rotation
 from twin.schema.distributions import Distribution
 from twin.sensors.array import SensorArray
 from twin.simulation.environment import Environment
@@ -69,8 +68,7 @@ def _poses(draw: DrawnApparatus, move: Move, samples: Samples, still: bool) -> V
 
 
 def _posed(place: str, several: str | None, pose: Pose) -> Variables:
-    matrices, rows = dense(pose.rotation).reshape(-1, 3, 3), len(pose.origin)
-    quaternions = Rotation.from_matrix(matrices, assume_valid=True).as_quat()
+    quaternions, rows = as_rotation(pose.rotation).as_quat(), len(pose.origin)
     count = pose.origin.shape[1] if several else 1
     return _named(
         place,

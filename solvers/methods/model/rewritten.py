@@ -14,9 +14,10 @@ from twin.motion import RIG
 from twin.motion.frame import place_of
 from twin.numerics.arrays import Floats
 from twin.numerics.randomness import LEVELS
+from twin.poses import as_rotation
 from twin.schema.distributions import finest_level
 from twin.schema.errors import InputError
-from twin.simulation.shake import Shake, rotation_vectors, usual_commands
+from twin.simulation.shake import Shake, usual_commands
 from twin.simulation.unknowns import independent, without_procedure
 
 _DRAWS = 128
@@ -133,7 +134,7 @@ def _frozen(bench: Bench, mounts: list[str]) -> dict[str, Any]:
         poses = Shake.of(bench, mount, usual_commands(bench, 32).time, _DRAWS).true
         origins, turns = (
             poses.origin.reshape(-1, 3),
-            rotation_vectors(poses.rotation).reshape(-1, 3),
+            as_rotation(poses.rotation).as_rotvec().reshape(-1, 3),
         )
         position = {"uniform": [origins.min(axis=0), origins.max(axis=0)], "per": "run"}
         if bench.withheld:  # Then nothing says where on its frame a target sits.
