@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtri
 
+from solvers.methods.model.errors import Errors
 from solvers.methods.model.model import Model
 from solvers.methods.model.rewritten import sensor_points
 from solvers.noise.diagnosis import Linearised, p_value
@@ -31,8 +32,8 @@ _OWN = 1e-3  # The share of a pattern that the fit must leave, to stand out of i
 class Rivals:
     size = 3 * _PLACES
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, errors: Errors) -> None:
+        self._model, self._errors = model, errors
 
     @cached_property
     def patterns(self) -> dict[Reason, Floats]:
@@ -90,6 +91,10 @@ class Rivals:
         changes = self._changes(given, len(signal), self._telling)
         return np.hstack([signal[:, None], changes])[:, :, None]
 
+    def tolerated(self, fit: Linearised, signal: Floats) -> Floats:
+        """Each row's χ² from the model's own errors, which may have the very shape of a rival."""
+        return np.asarray(np.square(fit.noise.whiten(self._errors.own_share * signal)).sum(axis=1))
+
     def shift_by_background(self, fit: Linearised) -> Floats:
         """(row, parameter): how far a uniform field would move the fit, where one is suspected.
 
@@ -113,7 +118,8 @@ class Rivals:
         it also refutes the bench: a run that strains a prior may just be an odd one.
         """
         best = fit.rival(self.fixed_numbers(given, signal))
-        often = p_value(best.gain, 1, fit.cost, fit.dof, fit.noise.dof) * best.tries
+        beyond = np.maximum(np.sqrt(best.gain) - np.sqrt(self.tolerated(fit, signal)), 0) ** 2
+        often = p_value(beyond, 1, fit.cost, fit.dof, fit.noise.dof) * best.tries
         # With few values, other faults hide this one, and a false alarm costs less than a miss.
         better = often < FALSE_ALARMS[Reason.PRIOR] * np.where(fit.dof <= SPARE, SUSPECT, 1)
         wholly = better & (np.asarray(best.gain) > (1 - DECISIVE) * (fit.cost - fit.dof))

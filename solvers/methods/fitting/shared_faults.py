@@ -66,8 +66,7 @@ def shown_together(fitter: Fitter, fit: Linearised, ok: Fit) -> Reason:
         accounts.pop(Reason.SECOND_SOURCE, None)
     elif model.bench.lock_ins:
         accounts[Reason.SECOND_SOURCE] = rivals.metal(given, rows)
-    # The model's own errors are in every run too, and may have any shape.
-    tolerated = np.square(fit.noise.whiten(errors.own_share * signal)).sum() / rows
+    tolerated = rivals.tolerated(fit, signal).mean()
     levels = {Reason.OK: 1.0}
     for reason, patterns in accounts.items():
         score = pool.best_of(patterns)

@@ -35,7 +35,8 @@ class Hypotheses:
 
     def __init__(self, model: Model) -> None:
         self.model, self.twin, question = model, EmptyTwin(model), model.question
-        self.errors, self.rivals = Errors(model), Rivals(model)
+        self.errors = Errors(model)
+        self.rivals = Rivals(model, self.errors)
         self.asked = asked = Asked(model)
         choices = list(itertools.product(*(it.sources for it in question.targets if it.sources)))
         if len(choices) > _MOST_HYPOTHESES:
