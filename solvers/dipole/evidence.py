@@ -15,6 +15,10 @@ from twin.numerics.arrays import Floats
 # weakest readings hold the offsets and stray fields, which one row's residual hardly shows.
 _RATIOS = (0.0, 0.03, 1.0)
 _UNEQUAL = 4.0  # Twice the log-likelihood that unequal weights must gain.
+# m² for 1 A·m²: half the variance of the magnetisation along a rod, less that across it. This rod
+# is five diameters long, and polarised to 1 T.
+_USUAL_EXTENT = 4.7e-5
+_LONGEST = 0.02  # The same over the squared distance, for a rod 0.7 times as long as it is far.
 
 
 @kernel
@@ -171,7 +175,7 @@ def extent(
 
 @step
 def round_extent(first: int, now: Floats, factor: Floats, pattern: Floats) -> tuple[float, float]:
-    """After `extent`: what a shape that is round about each moment explains, and its amount.
+    """After `extent`: the amount of a shape that is round about each moment, and its information.
 
     `pattern` gets that shape in the factor's terms.
     """
@@ -186,7 +190,22 @@ def round_extent(first: int, now: Floats, factor: Floats, pattern: Floats) -> tu
         for i in range(j + 1, last):
             pattern[j] += factor[i, j] * pattern[i]
         square, pull = square + pattern[j] ** 2, pull + pattern[j] * factor[last, j]
-    return pull**2 / square, pull / square
+    return pull / square, square
+
+
+@step
+def likely_extent(amount: float, variance: float, moment: float, distance: float) -> float:
+    """The RMS that a round shape's true amount may have, if it is fitted as `amount`.
+
+    A length can move the answer by many deviations before the residual shows it. So a magnet is
+    taken to be a ball or a cube, which have no such amount, or in one case of three a rod or disc
+    of the size that its moment needs. Coils are larger, so a clear amount is also believed.
+    """
+    usual = min(_USUAL_EXTENT * moment ** (2 / 3), _LONGEST * distance**2)
+    prior = max(usual**2, amount**2 - 9 * variance)
+    share = prior / (prior + variance)
+    for_none = math.sqrt(1 + prior / variance) * math.exp(-share * amount**2 / variance / 2)
+    return math.sqrt(share * (share * amount**2 + variance) / (1 + 2 * for_none))
 
 
 @kernel

@@ -115,7 +115,8 @@ def examine(
     """`told` is empty or (row, 3): the share of the cost that one more dipole leaves, the share by
     which the best minimum elsewhere exceeds it, and whether the sensors clip.
 
-    To `follow` is to fit under the `out.noise` of an earlier row, and skip the rivals.
+    To `follow` is to fit under the `out.noise` of an earlier row, and skip the rivals. The test
+    of several magnets' size is slow, so then it is skipped too, and its widening is carried over.
     """
     now, tests, work = scratch.now, scratch.evidence, scratch.work
     first, count = len(task.basis), out.position.shape[1]
@@ -154,7 +155,9 @@ def examine(
         _note(tests, _LOOSE, _looseness(array, task, rested, scratch), 1.0, 1.0, 0.0)
         for k in range(first, linear, 3):
             tests[_IMPLAUSIBLE, 0] += kernels.length(now, k) > _LARGEST_MOMENT
-        shifted = not follow and _test_extent(array, task, cost, dof, misfit, scratch)
+        shifted = (count == 1 or not follow) and _test_extent(
+            array, task, cost, dof, misfit, scratch
+        )
         sensor, suspect = -1, False
         if not follow and (len(task.prior) > 0 or len(told) > 0 or not close):
             tries = reasons.SEARCHED_PLACES if misfit > task.tolerance else 1.0
@@ -171,10 +174,9 @@ def examine(
         if task.noise_known and not plain and misfit > task.tolerance and not 0 < code < _EXCESS:
             code = _EXCESS
         white = 1.0 if plain else cost / dof
-        spread = _covariance(
-            white * noise[WIDENING] if follow else variance, shifted, scratch, row, out
-        )
-        noise[WIDENING], out.misfit[row] = spread / white, misfit
+        variance = white * noise[WIDENING] if follow else variance
+        spread = _covariance(variance, shifted, scratch, row, out)
+        noise[WIDENING], out.misfit[row] = (variance if count == 1 else spread) / white, misfit
         out.code[row] = code
         out.sensor[row] = lost // array.each if lost >= 0 else sensor if code == _FAULTY else -1
         # With few readings to spare, a wrong position can fit closely too.
@@ -262,7 +264,7 @@ def _looseness(array: Geometry, task: Task, rested: bool, scratch: Scratch) -> f
 def _test_extent(
     array: Geometry, task: Task, cost: float, dof: float, misfit: float, scratch: Scratch
 ) -> bool:
-    """Whether the magnets' size shows. If so, factors[1, 0] holds how it moves the unknowns."""
+    """Whether the magnets' size counts. If so, factors[1, 0] holds how it may move the unknowns."""
     now, design, factor = scratch.now, scratch.designs[0], scratch.factors[0]
     terms, tests = len(design) - 1 - len(now), scratch.evidence
     if dof < terms + 2:
@@ -272,12 +274,17 @@ def _test_extent(
     # A shape that alone takes half the tolerance has outgrown the second-order account of it.
     size = 2 * misfit if cost - gain < reasons.DECISIVE * cost else misfit
     _note(tests, _SIMPLE, gain, float(terms), 1.0, size)
-    of_round, amount = evidence.round_extent(len(task.basis), now, factor, pattern)
+    first, linear = len(task.basis), (len(now) + len(task.basis)) // 2
+    amount, information = evidence.round_extent(first, now, factor, pattern)
+    left = max(cost - amount**2 * information, 1e-12 * cost)
     # Most magnets are round. The other shapes are so poorly seen that they must be decisive.
-    if cost - gain > reasons.DECISIVE * (cost - of_round) or dof < 2 * terms:
-        if task.shape_known or of_round * dof < 4 * cost:
+    if cost - gain > reasons.DECISIVE * left or dof < 2 * terms:
+        if task.shape_known:
             return False
-        if log_p_value(of_round, 1.0, cost, dof, 0.0) > math.log(reasons.RICHER_MODEL):
+        distance = evidence.reach(array.points, array.each, now, linear, linear)
+        variance = left / (dof - 1) / information
+        amount = evidence.likely_extent(amount, variance, kernels.length(now, first), distance)
+        if not amount > 0:
             return False
         for i in range(len(now), last):
             factor[last, i] = amount * pattern[i]
@@ -293,24 +300,16 @@ def _test_rivals(
 
     Gives the sensor to blame, and whether the row needs a closer look than this.
     """
-    design, spare, tests, work = (
-        scratch.designs[0],
-        scratch.designs[1],
-        scratch.evidence,
-        scratch.work,
-    )
+    design, spare = scratch.designs[0], scratch.designs[1]
+    tests, work = scratch.evidence, scratch.work
     size, channels, each = len(scratch.now), work.shape[1], array.each
     evidence.orthonormalise(design, size)
     residual, span, sensor, least = design[len(design) - 1], design[:size], -1, np.inf
     for blocks in (array.singles, array.units):
         gain, group, error = leave_out(residual, span, blocks, spare)
-        often = log_p_value(gain, float(blocks.shape[1]), cost, dof, 0.0)
-        if group >= 0 and often + math.log(len(blocks)) < least:
-            sensor, least, square = (
-                group * blocks.shape[1] // each,
-                often + math.log(len(blocks)),
-                0.0,
-            )
+        log_p = log_p_value(gain, float(blocks.shape[1]), cost, dof, 0.0) + math.log(len(blocks))
+        if group >= 0 and log_p < least:
+            sensor, least, square = group * blocks.shape[1] // each, log_p, 0.0
             for c in range(sensor * each, (sensor + 1) * each):
                 square += (work[kernels.VALUES, c] * work[WEIGHTS, c]) ** 2
             # The worst of many sound sensors may be off by twice what they are on average.
@@ -333,8 +332,8 @@ def _test_rivals(
     _note(tests, _SECOND, gain, 3.0, float(len(array.screen)), misfit)
     # So few places explain far less than a fit of the second source would, but over half of it.
     # With few readings noise often does too, so a small residual must also be unlikely.
-    often = math.exp(log_p_value(gain, 3.0, cost, dof, 0.0)) * len(array.screen)
-    suspect = gain > cost / 2 and (misfit > _GLOBAL or often < 0.05)
+    p_value = math.exp(log_p_value(gain, 3.0, cost, dof, 0.0)) * len(array.screen)
+    suspect = gain > cost / 2 and (misfit > _GLOBAL or p_value < 0.05)
     return sensor, suspect or evidence.tied_extremes(task.offsets, work) > 1
 
 
@@ -346,9 +345,7 @@ def _note_told(told: Floats, cost: float, dof: float, misfit: float, tests: Floa
         _note(tests, _SECOND, (1 - left) * cost, 6.0, 5.0, misfit)
     # A second dipole can also mimic a long magnet or one faulty sensor, which are simpler accounts.
     is_long = 1 - tests[_SIMPLE, 0] / cost < 2 * (1 - tests[_SECOND, 0] / cost) + 0.03 < 1
-    is_faulty = (cost - tests[_FAULTY, 0]) * dof < reasons.DECISIVE * cost * (
-        dof - tests[_FAULTY, 1]
-    )
+    is_faulty = (1 - tests[_FAULTY, 0] / cost) * dof < reasons.DECISIVE * (dof - tests[_FAULTY, 1])
     if is_long or (is_faulty and significance(tests, _FAULTY, cost, dof, 0.0, np.inf) > 0):
         _note(tests, _SECOND, 0.0, 0.0, 0.0, 0.0)
 

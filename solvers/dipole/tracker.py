@@ -21,10 +21,8 @@ from twin.schema.errors import InputError
 
 RECHECK = 25
 _SWERVE = 3.0  # The prior's deviation over the recent misses, so that it never outweighs readings.
-_WORSE, _FAR_WORSE = (
-    1.3,
-    2.0,
-)  # The growth of the misfit that calls for the tests, and for a search.
+_WORSE = 1.3  # The growth of the misfit that calls for the tests,
+_FAR_WORSE = 2.0  # and that which calls for a search.
 
 
 class Tracker:

@@ -26,11 +26,11 @@ def rng():
 def least_variance(position, moment, noise):
     """The Cramér–Rao bound on the squared position error, by central differences."""
     truth = np.c_[position, moment]
-    slopes = [
+    differences = [
         field(CUBE, *np.hsplit(truth + step, 2)) - field(CUBE, *np.hsplit(truth - step, 2))
         for step in 1e-6 * np.eye(6)
     ]
-    jacobian = np.stack(slopes, axis=1).reshape(len(truth), 6, -1) / 2e-6 / noise
+    jacobian = np.stack(differences, axis=1).reshape(len(truth), 6, -1) / 2e-6 / noise
     return np.trace(np.linalg.inv(jacobian @ jacobian.mT)[:, :3, :3], axis1=1, axis2=2)
 
 
@@ -129,6 +129,16 @@ def test_a_small_magnets_shape_widens_the_error_however_small_the_residual(rng):
     assert fit.ok.all()
     assert fit.misfit.max() < 2e-3
     assert sigmas(fit, position).max() < 4
+
+
+@pytest.mark.parametrize("noise", [3e-7, 3e-6, 1e-5])
+def test_a_length_that_one_row_cannot_show_is_in_its_error(rng, noise):
+    position = rng.uniform([-0.015, -0.015, -0.05], [0.015, 0.015, -0.025], (300, 3))
+    fit = fit_dipole(BOARD, of_bars(rng, position, 0.015) + rng.normal(0, noise, (300, 16, 3)))
+    assert fit.ok.mean() > 0.9
+    assert np.mean(fit.ok & (sigmas(fit, position) > 6)) <= 0.01
+    stated = np.sqrt(np.mean(fit.position_error[fit.ok] ** 2))
+    assert stated == pytest.approx(rms_distance(fit.position[fit.ok], position[fit.ok]), rel=0.25)
 
 
 def test_the_faulty_sensor_is_named(rng):

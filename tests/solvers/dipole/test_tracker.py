@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from solvers import Tracker, fit_dipole
 from solvers.dipole.search import Problem
-from tests.solvers.dipole.truth import BOARD, directions, field, rms_distance
+from tests.solvers.dipole.truth import BOARD, directions, field, of_bars, rms_distance, sigmas
 from twin import InputError
 
 GRID = np.array([[x, y, 0] for x in range(-5, 6, 2) for y in range(-5, 6, 2)]) * 0.015
@@ -31,6 +32,16 @@ def test_the_tracker_matches_fresh_fits_with_few_searches(rng, monkeypatch):
     tracked = np.array([fit.position for fit in fits])
     assert rms_distance(tracked[fresh.ok], fresh.position[fresh.ok]) < 5e-5
     assert len(searches) < 25
+
+
+def test_a_bars_length_is_in_the_error_between_checks_too(rng):
+    time = np.arange(400)[:, None] / 100
+    position = [0, 0, -0.0375] + 0.0125 * np.sin(time * [2.1, 3.3, 1.3] + [0, 1, 2])
+    turns = Rotation.from_rotvec(1.5 * np.sin(time * [1.1, 1.7, 0.7]))
+    readings = of_bars(rng, position, 0.015, turns) + rng.normal(0, 3e-6, (400, 16, 3))
+    fit = Tracker(BOARD).follow(readings)
+    assert fit.ok.mean() > 0.99
+    assert np.mean(sigmas(fit, position) > 6) <= 0.01
 
 
 def wandering(rng, count, rows, strength=0.2):

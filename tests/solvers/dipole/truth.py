@@ -38,10 +38,10 @@ def under_board(rng, rows, errors=0.012, noise=4e-6):
     return position, moment, readings + rng.normal(0, noise, readings.shape)
 
 
-def of_bars(rng, position, length):
+def of_bars(rng, position, length, turns=None):
     """`BOARD`'s readings of bar magnets of 0.1 A·m², by magpylib."""
     strength = 0.1 * 4e-7 / (0.002**2 * length)
-    turns = Rotation.random(len(position), rng)
+    turns = Rotation.random(len(position), rng) if turns is None else turns
     return magpylib.magnet.Cylinder(
         position, turns, dimension=(0.004, length), polarization=(0, 0, strength)
     ).getB(BOARD)
