@@ -15,7 +15,7 @@ from solvers.dipole.fit import Progress
 from solvers.dipole.layout import Layout
 from solvers.dipole.track import BACKGROUNDS, TrackFit, fit_track
 from solvers.noise.diagnosis import in_words
-from solvers.noise.reasons import APART, TOLERANCE, listed
+from solvers.noise.reasons import APART, TOLERANCE, Reason, listed
 from solvers.table_rows import errors_naming, three_axis_readings
 from twin.numerics.arrays import Floats, Ints
 from twin.schema.errors import InputError
@@ -34,7 +34,7 @@ class Track(TrackFit):
     """The line of the file that each row came from."""
     time: Floats | None
     reference_error: float | None
-    """The RMS distance of the `ok` rows from the table's own known positions, if it has any."""
+    """The RMS distance of the rows that fit from the table's own known positions, if any."""
     sensors: tuple[str, ...]
     """The names of those that gave readings."""
     objection: str
@@ -42,7 +42,9 @@ class Track(TrackFit):
 
     @property
     def reason(self) -> NDArray[np.object_]:
-        return in_words(self.code, self.sensor, self.sensors)
+        reasons = in_words(self.code, self.sensor, self.sensors)
+        reasons[self.code == Reason.DISAGREES] = self.objection
+        return reasons
 
     def columns(self) -> dict[str, Any]:
         """One entry for each row, under names that carry their unit."""
@@ -105,13 +107,17 @@ def locate(
         message = "disagrees with the rest, and is left out: is its position or its column wrong?"
         warnings.warn(f"{readings}: {faulty} {message}", stacklevel=2)
     misses = _from_known_positions(found, fit)
+    if objection := _far_from_known_positions(fit, misses, array.positions):
+        fit.code[fit.ok] = Reason.DISAGREES
+    elif not fit.ok.sum() > _FEW * len(fit.ok):
+        objection = f"only {fit.ok.sum():,} of {len(fit.ok):,} rows are ok"
     return Track(
         **vars(fit),
         lines=found.table.lines,
         time=found.time if found.has_time else None,
         reference_error=float(np.sqrt(np.mean(misses**2))) if misses.size else None,
         sensors=names,
-        objection=_objection(fit, misses, array.positions),
+        objection=objection,
     )
 
 
@@ -174,11 +180,10 @@ def _from_known_positions(readings: Readings, fit: TrackFit) -> Floats:
     return np.empty(0)
 
 
-def _objection(fit: TrackFit, misses: Floats, sensors: Floats) -> str:
-    if not fit.ok.sum() > _FEW * len(fit.ok):
-        return f"only {fit.ok.sum():,} of {len(fit.ok):,} rows are ok"
-    reach = np.median(Layout.of(sensors).distance(fit.position[fit.ok]))
-    if misses.size and (typical := np.median(misses)) > APART * reach:
+def _far_from_known_positions(fit: TrackFit, misses: Floats, sensors: Floats) -> str:
+    """A mirror image fits the readings as well as the truth does, and only these can show it."""
+    reaches = Layout.of(sensors).distance(fit.position[fit.ok])
+    if misses.size and (typical := np.median(misses)) > APART * np.median(reaches):
         return (
             f"the magnet lies {typical * 1e3:.3g} mm from the table's own known positions; "
             "check the units, the signs of the axes and the frames"

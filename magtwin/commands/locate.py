@@ -127,7 +127,10 @@ def _rows(track: Track) -> list[str]:
 def _summary(track: Track, is_corrected: bool) -> list[str]:
     lines = [f"{track.ok.sum():,} of {len(track.lines):,} rows are ok.", track.background_note]
     if track.reference_error is not None:
-        lines.append(f"They lie {track.reference_error * 1e3:.3g} mm RMS from the known positions.")
+        error = f"{track.reference_error * 1e3:.3g} mm RMS"
+        lines.append(
+            f"{'They' if track.ok.any() else 'The fits'} lie {error} from the known positions."
+        )
     errors = f"gain and axis errors of {track.sensor_error:.1%} RMS"
     if is_corrected and track.sensor_error >= 0:
         lines.append(f"Corrected the sensors' {errors}.")

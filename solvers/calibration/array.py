@@ -1,6 +1,5 @@
 """Each sensor's position, response and offset, from a magnet at known poses."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,18 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.calibration.stored import stored_calibration
+from solvers.calibration.stored import save_calibration, stored_array, stored_calibration
 from solvers.dipole.layout import Layout
 from solvers.dipole.models import dipole_readings
 from solvers.noise.clipping import clipped
-from solvers.noise.diagnosis import Linearised, Rival
+from solvers.noise.diagnosis import Linearised, Rival, p_value
 from solvers.noise.matrices import inverse_normal
-from solvers.noise.reasons import APART, TOLERANCE, Reason, implausible, listed, words
+from solvers.noise.reasons import APART, FALSE_ALARMS, TOLERANCE, Reason, implausible, listed, words
 from solvers.optimise.fit import ModelFit, fit_model
-from twin.bench.display import fit_html
+from solvers.optimise.mixed import Normal, fit_mixed
+from solvers.results import Explained, Shown
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
-from twin.schema.files import PathLike, writing
+from twin.schema.files import PathLike
 
 FORMAT, VERSION = "magtwin array calibration", 1
 _KEYS = {"positions": "position_m", "matrices": "matrix", "offsets": "offset_T"}
@@ -51,9 +51,8 @@ class ArrayCalibration:
             {"name": name} | {key: getattr(self, k)[i].tolist() for k, key in _KEYS.items()}
             for i, name in enumerate(self.names)
         ]
-        head = {"format": FORMAT, "version": VERSION, "moment_Am2": self.moment}
-        with writing(path, overwrite) as partial_file:
-            partial_file.write_text(json.dumps(head | {"sensors": sensors}, indent=1) + "\n")
+        content = {"moment_Am2": self.moment, "sensors": sensors}
+        save_calibration(path, FORMAT, VERSION, content, overwrite)
 
     @staticmethod
     def load(path: PathLike) -> "ArrayCalibration":
@@ -65,16 +64,12 @@ class ArrayCalibration:
 
 def _stored(sensors: list[dict[str, ArrayLike]], key: str) -> Floats:
     shape = (3, 3) if key == "matrix" else (3,)
-    arrays = [np.asarray(sensor[key], dtype=np.float64) for sensor in sensors]
-    for sensor, array in zip(sensors, arrays, strict=True):
-        if array.shape != shape or not np.isfinite(array).all():
-            needed = " × ".join(map(str, shape))
-            raise InputError(f"{key} of sensor {sensor['name']!r} must be {needed} finite numbers")
+    arrays = [stored_array(it, key, shape, f" of sensor {it['name']!r}") for it in sensors]
     return np.reshape(arrays, (len(arrays), *shape))
 
 
 @dataclass(frozen=True)
-class ArrayFit:
+class ArrayFit(Explained, Shown):
     """A `calibration`, and how well it fits the readings that it was made from."""
 
     calibration: ArrayCalibration
@@ -84,18 +79,6 @@ class ArrayFit:
     """(sensor,): the standard error of each position in m, were the poses exact."""
     reason: str
     """Why it is not `ok`, or empty."""
-
-    @property
-    def ok(self) -> bool:
-        return not self.reason
-
-    def _repr_html_(self) -> str:
-        columns = {
-            "misfit": self.misfit,
-            "standard error (m)": self.position_error,
-            "reason": self.reason,
-        }
-        return fit_html("Array fit", self.ok, columns)
 
 
 def fit_array(
@@ -116,6 +99,10 @@ def fit_array(
     values, centres, axes = _known_poses(len(layout.sensors), readings, positions, directions)
     if moment is not None and not moment > 0:
         raise InputError(f"the moment must be above 0, got {moment:g}")
+    if names is not None and len(names) != len(values):
+        raise InputError(
+            f"names must have one entry for each of {len(values)} sensors, got {len(names)}"
+        )
     reach = float(np.median(layout.distance(centres)))
     nominal = dipole_readings(layout.sensors, centres, axes).swapaxes(0, 1)
     fit = _fit_sensors(layout.sensors, values, centres, axes, nominal, reach)
@@ -133,7 +120,9 @@ def fit_array(
     # A distant sensor's residual is a large share of its signal, but no larger than the others'.
     close = misfit < TOLERANCE
     if close.any():
-        close |= (4 * level < np.median(level[close])) & (left < 4 * np.median(left[close]))
+        poses, usual = len(centres), np.median(left[close])
+        excess = p_value(left, poses, left + usual, 2 * poses) < FALSE_ALARMS[Reason.FAULTY_SENSOR]
+        close |= (level < np.median(level[close])) & np.isfinite(left) & ~excess
     faults = {
         "reads nothing along one axis": ~(gains[:, -1] > TOLERANCE * np.median(gains)),
         "does not follow the known poses": ~close,
@@ -174,27 +163,24 @@ def _fit_sensors(
     fitted = partial(fit_model, model, scaled, args=(noise,), scale=scale, robust=True, tests=tests)
     fit = fitted(starts, linear=range(3, 15))
     if len(sensors) >= _FEWEST_ALIKE and fit.determined.all():
-        mean, spread = _likeness((fit.parameters - starts) / scale, fit.covariance, scale)
+        mean, spread = _likeness(fit.parameters - starts, fit.covariance)
         # Twice the spread, as few sensors show it only roughly.
-        fit = fitted(fit.parameters, prior=(starts + mean * scale, 2 * spread * scale))
+        fit = fitted(fit.parameters, prior=(starts + mean, 2 * spread))
     return replace(fit, residual=fit.residual * noise.reshape(len(sensors), -1))
 
 
-def _likeness(errors: Floats, covariance: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """The mean and the spread of the sensors' true errors, in units of `scale`, by EM.
+def _likeness(errors: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """The mean and the spread of the sensors' true errors. Those of place have the mean 0.
 
     One array's sensors are alike. As a prior, that keeps each one's fit from straying where the
     poses leave it open, and changes nothing where they do not.
     """
-    information = inverse_normal(covariance / np.outer(scale, scale))[0]
-    mean, variance = errors.mean(axis=0) * (_KINDS > 0), np.mean(errors**2, axis=0) + 1e-18
-    for _ in range(50):
-        posterior = inverse_normal(information + np.diag(1 / variance))[0]
-        likeliest = errors + np.vecdot(posterior, ((mean - errors) / variance)[:, None])
-        mean = likeliest.mean(axis=0) * (_KINDS > 0)
-        squares = ((likeliest - mean) ** 2 + np.diagonal(posterior, 0, 1, 2)).mean(axis=0)
-        variance = (np.bincount(_KINDS, squares) / np.bincount(_KINDS))[_KINDS] + 1e-18
-    return mean, np.sqrt(variance)
+    each = inverse_normal(covariance)[0]
+    gradient = np.vecdot(each, errors[:, None])
+    shared = each.sum(axis=0)[3:, 3:], gradient.sum(axis=0)[3:]
+    start = np.bincount(_KINDS, np.mean(errors**2, axis=0)) / np.bincount(_KINDS) + 1e-40
+    fit = fit_mixed(Normal(each, each[..., 3:], shared[0], gradient, shared[1]), _KINDS, start)
+    return np.r_[0, 0, 0, fit.fixed], np.sqrt(fit.variances + fit.variance_errors)[_KINDS]
 
 
 def _sensor_readings(parameters: Floats, noise: Floats, centres: Floats, axes: Floats) -> Floats:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from solvers.calibration.array import ArrayFit, fit_array
+from solvers.calibration.level_turns import fit_level_turns
 from solvers.calibration.platform import PlatformFit, fit_platform
-from solvers.calibration.tumble import TumbleFit, fit_level_turns, fit_tumble
+from solvers.calibration.tumble import TumbleFit, fit_tumble
 from solvers.noise.reasons import Reason, implausible, words
 from solvers.table_rows import during, errors_naming, three_axis_readings
 from twin.numerics.arrays import Floats

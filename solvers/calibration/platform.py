@@ -1,18 +1,18 @@
 """The Tolles–Lawson model of what a drone or an aircraft adds to its total-field sensor."""
 
-import json
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.calibration.stored import stored_calibration
+from solvers.calibration.stored import save_calibration, stored_array, stored_calibration
 from solvers.noise.diagnosis import Diagnosis, p_value
 from solvers.noise.reasons import HOPELESS, RICHER_MODEL, Reason, words
 from solvers.optimise.fit import ModelFit, fit_model
+from solvers.results import Explained
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
-from twin.schema.files import PathLike, writing
+from twin.schema.files import PathLike
 
 FORMAT, VERSION = "magtwin platform calibration", 1
 _SHAPES = {"permanent_T": (3,), "induced_T": (3, 3), "eddy_T_s": (3, 3)}
@@ -38,27 +38,22 @@ class PlatformCalibration:
 
     def field(self, total: ArrayLike, vector: ArrayLike, time: ArrayLike) -> Floats:
         """(row,) in T: subtract it from `total`. `vector` (row, 3) may have gaps."""
-        weights = np.r_[self.permanent, self.induced[_UPPER], self.eddy.ravel()]
+        folded = self.induced + np.tril(self.induced, -1).T
+        weights = np.r_[self.permanent, folded[_UPPER], self.eddy.ravel()]
         return np.asarray(weights @ _terms(total, vector, time))
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         arrays = dict(zip(_SHAPES, (it.tolist() for it in vars(self).values()), strict=True))
-        with writing(path, overwrite) as partial:
-            partial.write_text(
-                json.dumps({"format": FORMAT, "version": VERSION} | arrays, indent=1)
-            )
+        save_calibration(path, FORMAT, VERSION, arrays, overwrite)
 
     @staticmethod
     def load(path: PathLike) -> "PlatformCalibration":
         with stored_calibration(path, FORMAT, VERSION) as stored:
-            arrays = [np.asarray(stored[key], float).reshape(it) for key, it in _SHAPES.items()]
-            if not all(np.isfinite(array).all() for array in arrays):
-                raise ValueError("its coefficients must be finite numbers")
-        return PlatformCalibration(*arrays)
+            return PlatformCalibration(*(stored_array(stored, *it) for it in _SHAPES.items()))
 
 
 @dataclass(frozen=True)
-class PlatformFit:
+class PlatformFit(Explained):
     """A `calibration`, and the readings' scatter in T `before` and `after` it."""
 
     calibration: PlatformCalibration
@@ -67,10 +62,6 @@ class PlatformFit:
     noise: float
     """The sensor's own, from neighbouring readings."""
     reason: str
-
-    @property
-    def ok(self) -> bool:
-        return not self.reason
 
 
 def fit_platform(
@@ -81,11 +72,8 @@ def fit_platform(
     `total` (row,) and `vector` (row, 3) are in T, and `time` in s. With `positions` (row, 3), the
     Earth's gradient is fitted beside the platform; its slow changes always are.
     """
-    terms, values, times = (
-        _terms(total, vector, time),
-        np.asarray(total, float),
-        np.asarray(time, float),
-    )
+    terms = _terms(total, vector, time)
+    values, times = np.asarray(total, float), np.asarray(time, float)
     places = np.zeros((0, len(values))) if positions is None else np.asarray(positions, float).T
     rows = np.flatnonzero(np.isfinite(terms.sum(axis=0) + places.sum(axis=0)))
     if len(rows) < _FEWEST_READINGS:

@@ -11,31 +11,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.noise.clipping import clipped
+from solvers.calibration.ellipsoid import (
+    MODELS,
+    UNIT_SPHERE,
+    correction,
+    radial_errors,
+    scatter_about,
+    sphere_through,
+    usable_rows,
+)
 from solvers.noise.diagnosis import Linearised, p_value
 from solvers.noise.matrices import solve_damped
-from solvers.noise.reasons import APART, RICHER_MODEL, Reason
+from solvers.noise.reasons import APART, RICHER_MODEL, UNEVEN_TUMBLE, Reason
 from solvers.optimise.fit import ModelFit, cramer_rao, fit_model
-from twin.bench.display import fit_html
+from solvers.results import Explained, Shown
 from twin.numerics.arrays import Bools, Floats
 from twin.schema.errors import InputError
 
-MODELS = {"sphere": 4, "axes": 6, "ellipsoid": 9}
-"""The offset and the radius; with a gain for each axis; with any soft iron."""
-
 _FEWEST_READINGS, _MOST_READINGS = 24, 2000
 _USUAL_SOFT_IRON = 0.05
-_UNEVEN = 0.08  # By hand and indoors, the field's own size may change this much.
 _WORST_GAIN_RATIO = 5
 _EVEN_COVER = 3  # The dilution of readings from all over the sphere.
-_FLATTEST = 0.25  # Level turns are at most so thick beside their width,
-_STEEPEST = np.radians(20)  # and tilted by at most so much against one of the sensor's axes.
 _TOO_FEW = "the readings cover too few directions; turn about every axis"
-_UNSTEADY = "the readings lie on no ellipsoid; was the field steady?"
+UNSTEADY = "the readings lie on no ellipsoid; was the field steady?"
 
 
 @dataclass(frozen=True)
-class TumbleFit:
+class TumbleFit(Explained, Shown):
     """Corrected readings are `matrix @ (raw − offset)`, in the unit of the raw ones.
 
     The matrix is symmetric with determinant 1: a tumble shows neither the sensor's overall gain
@@ -58,23 +60,10 @@ class TumbleFit:
     """Which rows were left out, as a reading lay at the end of the sensor's range."""
     reason: str
 
-    @property
-    def ok(self) -> bool:
-        return not self.reason
-
     def correct(self, raw: ArrayLike) -> Floats:
         return np.asarray(
             (np.asarray(raw, np.float64) - np.nan_to_num(self.offset)) @ self.matrix.T
         )
-
-    def _repr_html_(self) -> str:
-        columns = {
-            "offset": self.offset,
-            "matrix": self.matrix,
-            "scatter": self.scatter,
-            "reason": self.reason,
-        }
-        return fit_html("Tumble fit", self.ok, columns)
 
 
 def fit_tumble(readings: ArrayLike) -> TumbleFit:
@@ -86,60 +75,12 @@ def fit_tumble(readings: ArrayLike) -> TumbleFit:
     raw = np.asarray(readings, dtype=np.float64)
     if raw.ndim != 2 or raw.shape[1] != 3:
         raise InputError(f"readings must have the shape (n, 3), got {raw.shape}")
-    lost = np.asarray(clipped(raw).any(axis=1))
-    used = np.isfinite(raw).all(axis=1) & ~lost
+    used, lost = usable_rows(raw)
     if used.sum() < _FEWEST_READINGS:
         raise InputError(f"too few readings: a tumble needs {_FEWEST_READINGS}, got {used.sum()}")
     with np.errstate(all="ignore"):
-        reach = np.linalg.norm(raw - np.median(raw[used], axis=0), axis=1)
-        used &= reach <= 4 * np.quantile(reach[used], 0.98)
         whole = _without_outliers(raw, used)
         return replace(whole if whole.ok else _steady_stretch(raw, used) or whole, clipped=lost)
-
-
-def fit_level_turns(readings: ArrayLike) -> TumbleFit | None:
-    """Fit the ellipse that a car or a boat draws by turning; None if the readings are no such ring.
-
-    The sensor's vertical axis keeps the gain 1, and its offset is unknown.
-    """
-    raw = np.asarray(readings, dtype=np.float64)
-    used = np.isfinite(raw).all(axis=1)
-    reach = np.linalg.norm(raw - np.median(raw[used], axis=0), axis=1)
-    used &= reach <= 4 * np.quantile(reach[used], 0.98)
-    centre = raw[used].mean(axis=0)
-    _, widths, axes = np.linalg.svd(raw[used] - centre, full_matrices=False)
-    up = int(np.abs(axes[2]).argmax())
-    tilt, level = np.arccos(min(abs(axes[2, up]), 1)), np.roll(np.arange(3), 2 - up)
-    if not widths[2] < _FLATTEST * widths[1] or tilt > _STEEPEST:
-        return None
-    size = widths[0] / np.sqrt(used.sum())
-    points = (raw[used] - centre)[:, level] * [1, 1, 0] / size
-    # The centre, the radius, the ratio of the gains and their skew, among the ellipsoid's terms.
-    terms = np.eye(9)[[0, 1, 3, 4, 6]] - np.outer(np.eye(5)[3], np.eye(9)[5])
-    some = points[:: -(-len(points) // (10 * _MOST_READINGS))]
-    fit = fit_model(
-        lambda p: _radial_errors(p @ terms, some),
-        np.zeros(len(some)),
-        np.r_[_sphere(some)[[0, 1, 3]], 0, 0],
-        scale=1.0,
-        robust=True,
-        tests=lambda _, p: {"misfit": _radial_errors(p @ terms, some).std(axis=1) / abs(p[:, 2])},
-    )
-    flat = _matrix(fit.parameters[None] @ terms)[0]
-    x, y, _ = flat @ (points - np.r_[fit.parameters[:2], 0]).T
-    angles, magnitudes = np.sort(np.arctan2(y, x)), size * np.hypot(x, y)
-    reason = "" if fit.ok else _UNSTEADY
-    if np.diff(angles, append=angles[0] + 2 * np.pi).max() > np.pi / 2:
-        reason = "the readings cover too few directions; make a full turn, or tumble the sensor"
-    offset, matrix = np.full(3, np.nan), np.eye(3)
-    offset[level[:2]], matrix[np.ix_(level, level)] = (
-        centre[level[:2]] + size * fit.parameters[:2],
-        flat,
-    )
-    # On a tilted sensor, part of the vertical field passes for an offset.
-    error = float(np.hypot(size * np.linalg.norm(fit.error[:2]), np.sin(tilt) * centre[up]))
-    radius, scatter = float(magnitudes.mean()), float(magnitudes.std() / magnitudes.mean())
-    return TumbleFit(offset, matrix, radius, scatter, error, "level", used, used & False, reason)
 
 
 def _without_outliers(raw: Floats, used: Bools) -> TumbleFit:
@@ -154,9 +95,9 @@ def _with_unseen_iron(fit: TumbleFit, raw: Floats) -> TumbleFit:
     """Allow for soft iron that the model lacks: part of an ellipsoid passes for a sphere."""
     points = (raw[fit.used] - fit.offset)[:: -(-fit.used.sum() // _MOST_READINGS)] / fit.radius
     full = fit_model(
-        lambda p: _radial_errors(p, points),
+        lambda p: radial_errors(p, points),
         np.zeros(len(points)),
-        np.eye(9)[3],
+        UNIT_SPHERE,
         prior=(0, [np.inf] * 4 + [_USUAL_SOFT_IRON] * 5),
         scale=1.0,
         iterations=20,
@@ -190,7 +131,7 @@ def _fit(raw: Floats, used: Bools, robust: bool = False) -> TumbleFit:
     centre, size = raw[used].mean(axis=0), raw[used].std(axis=0).max() or 1.0
     points = (raw[used] - centre) / size
     some = points[:: -(-len(points) // _MOST_READINGS)]
-    name, chosen = "sphere", _solve(some, _sphere(some), robust)
+    name, chosen = "sphere", _solve(some, sphere_through(some), robust)
     for richer in ("axes", "ellipsoid"):
         start = np.pad(chosen.parameters, (0, MODELS[richer] - len(chosen.parameters)))
         if _improves(fit := _solve(some, start, robust), chosen, some):
@@ -198,28 +139,28 @@ def _fit(raw: Floats, used: Bools, robust: bool = False) -> TumbleFit:
     parameters = chosen.parameters
     if chosen.ok and not robust and len(some) < len(points):
         parameters = _solve(points[:: -(-len(points) // 100_000)], parameters).parameters
-    offset, matrix = centre + size * parameters[:3], _matrix(parameters[None])[0]
+    offset, matrix = centre + size * parameters[:3], correction(parameters[None])[0]
     magnitudes = np.linalg.norm((raw[used] - offset) @ matrix, axis=1)
     radius, error = magnitudes.mean(), float(size * np.linalg.norm(chosen.error[:3]))
-    reason = "" if chosen.ok else _TOO_FEW if chosen.code == Reason.LOOSE else _UNSTEADY
+    reason = "" if chosen.ok else _TOO_FEW if chosen.code == Reason.LOOSE else UNSTEADY
     scatter = float(magnitudes.std() / radius)
     return TumbleFit(offset, matrix, float(radius), scatter, error, name, used, ~used, reason)
 
 
 def _solve(points: Floats, start: Floats, robust: bool = False) -> ModelFit:
     def tests(fit: Linearised, parameters: Floats) -> dict[str, Any]:
-        scatter = _radial_errors(parameters, points).std(axis=1) / abs(parameters[:, 3])
-        gains = np.linalg.eigvalsh(_matrix(parameters))
+        scatter = scatter_about(parameters, points)
+        gains = np.linalg.eigvalsh(correction(parameters))
         # Noise lends even a flat ring some thickness, so the covariance alone proves no cover.
         covered = _dilution(parameters[0], points) * np.fmax(scatter, 1e-3) < _EVEN_COVER * APART
         return {
             "misfit": scatter,
-            "tolerance": _UNEVEN,
+            "tolerance": UNEVEN_TUMBLE,
             "looseness": np.sqrt(np.linalg.trace(fit.inverse[:, :3, :3])) / abs(parameters[:, 3]),
             "flags": {Reason.LOOSE: ~covered | (gains[:, -1] > _WORST_GAIN_RATIO * gains[:, 0])},
         }
 
-    model, zeros = partial(_radial_errors, points=points), np.zeros(len(points))
+    model, zeros = partial(radial_errors, points=points), np.zeros(len(points))
     return fit_model(model, zeros, start, scale=1.0, robust=robust, tests=tests, iterations=20)
 
 
@@ -238,26 +179,6 @@ def _improves(richer: ModelFit, simpler: ModelFit, points: Floats) -> bool:
 
 def _dilution(parameters: Floats, points: Floats) -> float:
     """How far the offset moves for an error in the magnitudes that does not average out."""
-    model = partial(_radial_errors, points=points)
+    model = partial(radial_errors, points=points)
     covariance = cramer_rao(model, parameters, np.sqrt(len(points)), scale=1.0)
     return float(np.sqrt(np.trace(covariance[:3, :3])))
-
-
-def _sphere(points: Floats) -> Floats:
-    """The centre and radius from |x|² = 2 c·x + k, which is linear."""
-    design = np.c_[2 * points, np.ones(len(points))]
-    centre = np.linalg.lstsq(design, (points**2).sum(axis=1))[0][:3]
-    return np.append(centre, np.linalg.norm(points - centre, axis=1).mean())
-
-
-def _radial_errors(parameters: Floats, points: Floats) -> Floats:
-    corrected = _matrix(parameters) @ (points.T - parameters[:, :3, None])
-    return np.asarray(np.sqrt(np.einsum("rin,rin->rn", corrected, corrected)) - parameters[:, 3:4])
-
-
-def _matrix(parameters: Floats) -> Floats:
-    """The exponential of a symmetric, traceless matrix: positive, with determinant 1."""
-    xx, yy, xy, xz, yz = np.pad(parameters[:, 4:], [(0, 0), (0, 9 - parameters.shape[1])]).T
-    logarithm = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, -xx - yy]]).transpose(2, 0, 1)
-    sizes, axes = np.linalg.eigh(np.nan_to_num(logarithm))
-    return np.asarray(axes * np.exp(sizes)[:, None] @ axes.mT)

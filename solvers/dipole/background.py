@@ -9,16 +9,12 @@ from solvers.dipole.search import Problem, best_of
 from solvers.dipole.shared_errors import SharedErrors, fit_shared
 from solvers.noise.diagnosis import p_value
 from solvers.noise.matrices import inverse_normal
-from solvers.noise.reasons import RICHER_MODEL, SPARE
+from solvers.noise.reasons import CLEAR_OFFSETS, DRIFT, RICHER_MODEL, SHARED_DOF, SPARE
 from twin.numerics.arrays import Floats
 
 MOST_CHANNELS = 300  # The cost of fitting all responses grows with the cube of their number.
 _MOST_ROWS = 256  # The sensors' errors, not their noise, limit the estimate well before this.
 FEWEST_ROWS = 8  # For what belongs to one sensor.
-_MISPLACED = 0.95  # Errors of place count if they leave less than this share of the scatter.
-_DRIFTS = 0.01  # The p-value that a quarter of the rows must lie below; 1% do by chance.
-_MOST_DOF = 12  # Errors that the model lacks, such as a magnet's length, do not average out.
-_CLEAR_OFFSETS = 50  # Their mean square in standard errors. A near magnet's shape feigns up to 30.
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Sample:
         problem = without_gaps(given[whole[:: max(1, -(-len(whole) // most))]])
         # A logger that repeats a reading tells nothing new.
         problem = problem[np.unique(problem.values, axis=0, return_index=True)[1]]
-        patterns = problem.layout.visible_axes @ problem.layout.axes
+        patterns = problem.layout.uniform
         if not len(problem):
             return Sample(problem, np.empty((0, count, 3)), np.zeros(len(patterns)))
         each = replace(problem, basis=patterns)
@@ -67,19 +63,14 @@ class Sample:
         return Sample(self.problem.less(taken), near, self.uniform)
 
     def with_each_rows_field(self) -> "Sample":
-        patterns = self.problem.layout.visible_axes @ self.problem.layout.axes
-        return replace(self, problem=replace(self.problem, basis=patterns))
+        return replace(self, problem=replace(self.problem, basis=self.problem.layout.uniform))
 
     def errors(self, places: bool = False) -> SharedErrors | None:
-        """The sensors' errors. Those of their `places` are kept only if they clearly show."""
+        """The sensors' errors, with or without those of their `places`."""
         rows, channels = self.problem.values.shape
         if not rows or channels > MOST_CHANNELS:
             return None
-        given = self.problem, np.zeros((0, channels)), [np.zeros(0)], self.near
-        plain = fit_shared(*given)
-        # Free places let the whole array turn and stretch a little, which no reading shows.
-        moved = fit_shared(*given, places=True) if places else plain
-        return moved if moved.scatter < _MISPLACED * plain.scatter else plain
+        return fit_shared(self.problem, np.zeros((0, channels)), [np.zeros(0)], self.near, places)
 
 
 @np.errstate(all="ignore")
@@ -91,8 +82,8 @@ def uniform_background(sample: Sample) -> SharedField:
         problem = problem.some_sensors(
             np.random.default_rng(0).permutation(sensors) < MOST_CHANNELS // each
         )
-    patterns = problem.layout.visible_axes @ problem.layout.axes
-    dof = min(problem.dof(sample.near.shape[1]).sum() - len(patterns), _MOST_DOF)
+    patterns = problem.layout.uniform
+    dof = min(problem.dof(sample.near.shape[1]).sum() - len(patterns), SHARED_DOF)
     if dof < 3:
         return SharedField(np.zeros(3), none, False, None)
     # The starts: none at all, the field of the quietest row, and the median of a fit in each row.
@@ -100,8 +91,8 @@ def uniform_background(sample: Sample) -> SharedField:
     quietest = uniform[np.linalg.norm(problem.values - uniform @ patterns, axis=1).argmin()]
     errors = fit_shared(problem, patterns, [0 * quietest, quietest, sample.uniform], sample.near)
     gain = errors.amounts @ inverse_normal(errors.covariance)[0] @ errors.amounts
-    often = p_value(gain, len(patterns), gain + dof, len(patterns) + dof)
-    real = _above_rounding(errors.amounts, problem) and often < RICHER_MODEL
+    clear = p_value(gain, len(patterns), gain + dof, len(patterns) + dof) < RICHER_MODEL
+    real = clear and _above_rounding(errors.amounts, problem)
     field = errors.amounts @ problem.layout.visible_axes
     return SharedField(field, none, bool(real), errors if problem is sample.problem else None)
 
@@ -117,27 +108,27 @@ def sensor_offsets(sample: Sample, field: Floats) -> SharedField | None:
     errors = fit_shared(sample.problem, np.eye(values.shape[1]), starts, sample.near)
     if not _moves_well(values, errors):
         return None
-    information, patterns = inverse_normal(errors.covariance)[0], layout.visible_axes @ layout.axes
+    information, patterns = inverse_normal(errors.covariance)[0], layout.uniform
     amounts = np.linalg.lstsq(patterns.T, errors.amounts)[0]
     offsets = errors.amounts - amounts @ patterns
     pull = patterns @ information @ offsets
     uniform_part = pull @ inverse_normal(patterns @ information @ patterns.T)[0] @ pull
-    clear = offsets @ information @ offsets - uniform_part > _CLEAR_OFFSETS * len(offsets)
+    clear = offsets @ information @ offsets - uniform_part > CLEAR_OFFSETS * len(offsets)
     real = clear and _above_rounding(offsets, sample.problem)
     return SharedField(amounts @ layout.visible_axes, offsets, bool(real), errors)
 
 
 @np.errstate(all="ignore")
 def changes(sample: Sample, steady: SharedErrors) -> bool:
-    """Whether a quarter of the rows fit clearly better than `steady` with a field of their own."""
+    """Whether many rows fit clearly better than `steady` with a field of their own."""
     each, count = sample.with_each_rows_field(), sample.near.shape[1]
     if len(each.problem) < 2 or each.problem.dof(count).min() < SPARE:
         return False
     # The sensors' errors are fitted again, as under one field they take up much of a drift.
     own = replace(each, near=steady.positions).errors() or steady
     terms, dof = len(each.problem.basis), sample.problem.dof(count)
-    often = np.quantile(p_value(steady.left - own.left, terms, steady.left, dof), 0.25)
-    return bool(often < _DRIFTS and _above_rounding(np.sqrt(steady.left), sample.problem))
+    gains = np.mean(p_value(steady.left - own.left, terms, steady.left, dof) < DRIFT[1]) > DRIFT[0]
+    return bool(gains and _above_rounding(np.sqrt(steady.left), sample.problem))
 
 
 def _moves_well(values: Floats, errors: SharedErrors) -> bool:

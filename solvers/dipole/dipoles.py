@@ -68,8 +68,8 @@ def _add_dipoles(given: Problem, task: Task, rows: Ints, whole: Examined, counts
         rows, cost, problem = rows[going], cost[going], without_gaps(given[rows[going]])
         minima = problem.with_next(fewer[going])
         fewer, terms = best_of(minima), 6 * (count - counts[rows])
-        often = p_value(cost - fewer.cost, terms, cost, problem.dof(count) + terms)
-        better = 5 * often < FALSE_ALARMS[Reason.SECOND_SOURCE]
+        p_values = p_value(cost - fewer.cost, terms, cost, problem.dof(count) + terms)
+        better = 5 * p_values < FALSE_ALARMS[Reason.SECOND_SOURCE]
         cost[better], counts[rows[better]] = fewer.cost[better], count
         _put(whole, rows[better], best_judged(problem[better], task, [it[better] for it in minima]))
 

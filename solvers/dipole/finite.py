@@ -17,8 +17,9 @@ from solvers.dipole.search import Problem, Solution, best_of
 from solvers.noise.diagnosis import Judged, Linearised
 from solvers.noise.reasons import APART, TOLERANCE, Reason, implausible
 from solvers.optimise.fit import ModelFit, fit_model
-from twin.bench.display import fit_html
+from solvers.results import Shown
 from twin.numerics.arrays import Floats, Ints
+from twin.poses import z_towards
 from twin.scene import each_field
 from twin.schema.errors import InputError, suggestion
 from twin.sources.base import Source
@@ -28,7 +29,7 @@ _RIVALS = np.array([0.3, 0.9, 2, 5])  # From the source, over its distance from 
 
 
 @dataclass(frozen=True)
-class SourceFit(Judged):
+class SourceFit(Judged, Shown):
     """Each field has the batch axes of the readings first."""
 
     position: Floats
@@ -45,15 +46,6 @@ class SourceFit(Judged):
     code: Ints
     """The `Reason` why it is not `ok`, or 0."""
 
-    def _repr_html_(self) -> str:
-        columns = {
-            "position (m)": self.position,
-            "moment (A·m²)": self.moment,
-            "misfit": self.misfit,
-            "reason": self.reason,
-        }
-        return fit_html("Source fit", self.ok, columns)
-
 
 @dataclass(frozen=True)
 class _Model:
@@ -63,7 +55,7 @@ class _Model:
 
     def turned(self, parameters: Floats, base: Floats) -> Rotation:
         """Roll the source about its moment, tilt that, then turn it as the dipole fit says."""
-        upright = _turn(self.source.local_moment, np.array([0.0, 0, 1]))
+        upright = Rotation.from_matrix(z_towards(self.source.local_moment).T)
         roll = Rotation.from_rotvec(parameters[:, 3:6] * [0, 0, 1])
         tilt = Rotation.from_rotvec(parameters[:, 3:6] * [1, 1, 0])
         return Rotation.from_quat(base) * tilt * roll * upright
@@ -87,10 +79,8 @@ class _Model:
         self, tolerance: float, fit: Linearised, best: Floats, base: Floats
     ) -> dict[str, Any]:
         """The rival is one more dipole: within the source if its shape is wrong, or elsewhere."""
-        layout, signal = (
-            self.problem.layout,
-            fit.noise.whiten(self(best, base).reshape(len(best), -1)),
-        )
+        layout = self.problem.layout
+        signal = fit.noise.whiten(self(best, base).reshape(len(best), -1))
         null, reach = np.vecdot(signal, signal), layout.distance(best[:, :3])
         misfit = np.sqrt(fit.cost / fit.dof * signal.shape[1] / null)
         places = np.nan_to_num(best[:, None, :3] + reach[:, None, None] * shells(_RIVALS, 6))
@@ -164,7 +154,7 @@ def _fit(
     """Start at the best dipole, and around it by up to the source's own size."""
     given = model.problem
     centres, moments = np.nan_to_num(dipole.positions[:, 0]), np.nan_to_num(dipole.moments[:, 0])
-    base = _turn(np.array([0.0, 0, 1]), moments).as_quat()
+    base = Rotation.from_matrix(z_towards(moments)).as_quat()
     size = float(np.linalg.norm(model.source.half_size)) or given.layout.radius
     shifts = np.r_[np.zeros((1, 3)), shells(size * np.array([0.4, 1]), 8)]
     turns = [[0, 0, roll] for roll in np.pi / 4 * np.arange(-2, 2)]
@@ -191,15 +181,6 @@ def _fit(
         tests=partial(model.tests, tolerance),
     )
     return fit, base
-
-
-def _turn(start: Floats, end: Floats) -> Rotation:
-    """The shortest rotation from one direction to another; any, if they are opposed."""
-    lengths = np.linalg.norm(start, axis=-1) * np.linalg.norm(end, axis=-1)
-    half = np.concatenate([np.cross(start, end), (lengths + (start * end).sum(-1))[..., None]], -1)
-    # One of the two is always z, so x is across both when they are opposed.
-    opposed = ~(half[..., 3:] > 1e-12 * lengths[..., None])
-    return Rotation.from_quat(np.where(opposed, [1.0, 0, 0, 0], half))
 
 
 def _check(source: Source, free: Sequence[str]) -> None:

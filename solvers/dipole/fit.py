@@ -14,7 +14,7 @@ from solvers.dipole.layout import Layout
 from solvers.dipole.search import Problem
 from solvers.noise.diagnosis import Judged
 from solvers.noise.reasons import TOLERANCE
-from twin.bench.display import fit_html
+from solvers.results import Shown
 from twin.kernels.threads import shared
 from twin.numerics.arrays import Floats, Ints
 from twin.schema.errors import InputError
@@ -23,11 +23,11 @@ Progress = Callable[[int, int], None] | None
 
 MOST_MAGNETS = 8
 _STRENGTH_TOLERANCE = 0.01  # How well a strength that the user gives is known.
-_BLOCK_READINGS = 30_000  # The Jacobians of a block stay in the processor's cache.
+BLOCK_READINGS = 30_000  # The Jacobians of a block stay in the processor's cache.
 
 
 @dataclass(frozen=True)
-class DipoleFit(Judged):
+class DipoleFit(Judged, Shown):
     """The result of a dipole fit, in SI. Each field has the batch axes of the readings first.
 
     With several dipoles, positions and moments are (dipole, 3), and the covariance takes one
@@ -59,16 +59,6 @@ class DipoleFit(Judged):
         """The expected RMS distance from the true position."""
         variances = np.diagonal(self.covariance, 0, -2, -1).reshape(*self.position.shape[:-1], 6)
         return np.asarray(np.sqrt(variances[..., :3].sum(axis=-1)))[()]
-
-    def _repr_html_(self) -> str:
-        columns = {
-            "position (m)": self.position,
-            "standard error (m)": self.position_error,
-            "moment (A·m²)": self.moment,
-            "misfit": self.misfit,
-            "reason": self.reason,
-        }
-        return fit_html("Dipole fit", self.ok, columns)
 
 
 def fit_dipole(
@@ -116,7 +106,7 @@ def fit_dipole(
 
 def fit_rows(problem: Problem, task: Task, starts: Floats | None, progress: Progress) -> Examined:
     """One dipole for each row, block by block on all threads."""
-    size = max(1, _BLOCK_READINGS // problem.values.shape[1])
+    size = max(1, BLOCK_READINGS // problem.values.shape[1])
     if len(problem) <= size:
         return judged(problem, task, starts)
     whole, done = Examined.empty(len(problem), 1, *problem.basis.shape), []
@@ -171,7 +161,7 @@ def pose_problem(
     shape = layout.shape if axes is None or np.ndim(axes) == 3 else layout.shape[:1]
     values, batch = as_rows(np.empty((0, *shape)) if readings is None else readings, shape)
     weights = layout.geometry.singles[:, 0, 0] if noise is None else _weights(noise, shape)
-    basis = layout.visible_axes @ layout.axes if background else layout.axes[:0]
+    basis = layout.uniform if background else layout.axes[:0]
     if (have := np.count_nonzero(weights)) < (needed := len(basis) + 9):
         raise InputError(
             f"too few sensors: a dipole{' and a background need' if background else ' needs'} "

@@ -111,6 +111,6 @@ def _clipped(problem: Problem, fit: Solution, misfit: Floats) -> Bools:
     if rows.any():
         rest = replace(problem[rows], weights=(problem.weights * ~tied)[rows])
         gain = fit.cost[rows] - rest.refine(fit.positions[rows]).cost
-        often = p_value(gain, tied[rows].sum(axis=1), fit.cost[rows], problem.dof(fit.count)[rows])
-        rows[rows] = (rest.dof(fit.count) < 2) | (often < FALSE_ALARMS[Reason.CLIPPED])
+        test = gain, tied[rows].sum(axis=1), fit.cost[rows], problem.dof(fit.count)[rows]
+        rows[rows] = (rest.dof(fit.count) < 2) | (p_value(*test) < FALSE_ALARMS[Reason.CLIPPED])
     return np.asarray(rows)

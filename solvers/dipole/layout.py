@@ -92,6 +92,11 @@ class Layout:
         return np.eye(3) if seen.all() else directions.T[seen]
 
     @cached_property
+    def uniform(self) -> Floats:
+        """What the channels read of a unit field along each of the `visible_axes`."""
+        return self.visible_axes @ self.axes
+
+    @cached_property
     def _thin_directions(self) -> Floats:
         centred = self.sensors - self.centre
         sizes, directions = np.linalg.eigh(centred.T @ centred)

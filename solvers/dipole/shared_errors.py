@@ -1,9 +1,9 @@
 """The errors that all rows of a recording share, fitted beside dipoles of its own in each row.
 
 A channel reads `(axis + response) · B + offset`, a little away from where its sensor is listed.
-The offsets are any amounts of given patterns. The other errors are drawn with one spread, which is
-fitted too (a mixed model, by restricted maximum likelihood). Among them is the magnets' shape,
-which adds the field's curvature along the moment. Left out, they would pass for a background.
+The offsets are any amounts of given patterns. The other errors are the random effects of a mixed
+model. Among them is the magnets' shape, which adds the field's curvature along the moment. Left
+out, they would pass for a background.
 """
 
 from dataclasses import dataclass, replace
@@ -15,13 +15,13 @@ from solvers.dipole.judged import examined, task_of
 from solvers.dipole.layout import Layout
 from solvers.dipole.models import dipole_readings
 from solvers.dipole.search import Problem, Solution, best_of, orthonormal
-from solvers.noise.matrices import inverse_normal, solve_damped, spread_of
+from solvers.noise.matrices import solve_damped, spread_of
 from solvers.noise.reasons import APART, SPARE, TOLERANCE
-from twin.numerics.arrays import Floats
+from solvers.optimise.mixed import Normal, fit_mixed
+from twin.numerics.arrays import Bools, Floats, Ints
 
 SHAPE = 4  # Its place among the kinds of error.
 _ROUNDS = 4  # Of linearising, at most. Each cuts what is left of the change about tenfold.
-_STIFFNESSES = np.geomspace(1e-9, 1e3, 49)  # Of the errors' prior, beside the readings'.
 _CLEARLY_BETTER = 0.5  # A later start must leave this share of a typical row's cost, or less.
 
 
@@ -59,38 +59,45 @@ def fit_shared(
     """Fit the amounts of `patterns` (pattern, channel) from the best of `starts`, and the errors.
 
     The dipoles are sought `near` (row, dipole, 3), and a lone one everywhere. `places` adds errors
-    of the sensors' positions.
+    of the sensors' positions. Once a start finds most rows' dipoles, no other is tried.
     """
     attempts = []
     for start in starts:
         attempts.append(_descend(problem, patterns, start, near))
-        if _all_found(problem, attempts[-1][0] @ patterns, attempts[-1][1]):
+        if _found(problem, attempts[-1][0] @ patterns, attempts[-1][1]).mean() > 0.5:
             break
     costs = np.array([np.log(solution.cost + 1e-300).mean() for _, solution in attempts])
     amounts, solution = attempts[np.argmax(costs <= np.nanmin(costs) - np.log(_CLEARLY_BETTER))]
     rest = problem.less(amounts @ patterns)
-    problem = replace(
-        problem, weights=examined(rest, task_of(rest, False, TOLERANCE), solution).weights
-    )
-    basis, taken = _basis(problem, patterns, solution, places), np.zeros_like(problem.values)
+    weights = examined(rest, task_of(rest, False, TOLERANCE), solution).weights
+    problem, taken, variances = replace(problem, weights=weights), np.zeros_like(weights), None
+    fixed, random, kinds = _effects(problem, patterns, solution, places)
+    dof = max(problem.dof(solution.count).sum() - len(patterns), 1)
     for _ in range(_ROUNDS):
         rest = problem.less(amounts @ patterns + taken)
         solution = rest.refine(solution.positions, 30)
         jacobian = _jacobian(rest, solution, 5 + 3 * places)
-        pooled = _pooled(problem, solution, jacobian, solution.residual + taken * problem.weights)
-        dof = max(problem.dof(solution.count).sum() - len(patterns), 1)
-        found, root = _mixed_step(
-            basis @ pooled[0] @ basis.T, basis @ pooled[1], pooled[2], len(patterns), dof
+        whole, gradient, cost = _pooled(rest, solution, jacobian, taken * weights)
+        across, own = random[None] @ whole, fixed @ whole @ fixed.T
+        normal = Normal(
+            across @ random.T, across @ fixed.T, own, random[None] @ gradient, fixed @ gradient
         )
-        amounts = amounts + found[: len(patterns)]
-        errors = (found[len(patterns) :] @ basis[len(patterns) :]).reshape(jacobian.shape[1:])
-        before, taken = taken, (jacobian * errors).sum(axis=1)
-        change = abs(taken - before + found[: len(patterns)] @ patterns) * problem.weights
+        fit = fit_mixed(normal, kinds, variances, (cost, dof))
+        step, errors = np.nan_to_num(fit.fixed), np.nan_to_num(fit.random @ random)
+        amounts, errors = amounts + step, errors.reshape(jacobian.shape[1:])
+        before, taken, variances = taken, (jacobian * errors).sum(axis=1), fit.variances
+        change = abs(taken - before + step @ patterns) * weights
         if np.median(change) < 0.1 * np.median(abs(solution.residual)):
             break
-    residual = np.nan_to_num(solution.residual / problem.weights, posinf=0, neginf=0)
-    own, left = root[: len(patterns)], np.vecdot(residual, residual)
-    return SharedErrors(amounts, own @ own.T, errors, basis.T @ root, solution.positions, left)
+    covariance, conditional = (
+        np.nan_to_num(fit.noise * it) for it in (fit.covariance, fit.conditional[0])
+    )
+    root = np.r_[
+        spread_of(covariance) @ (fixed + fit.moves[0].T @ random), spread_of(conditional) @ random
+    ]
+    residual = np.nan_to_num(solution.residual / weights, posinf=0, neginf=0)
+    left = np.vecdot(residual, residual)
+    return SharedErrors(amounts, covariance, errors, root.T, solution.positions, left)
 
 
 def _jacobian(problem: Problem, solution: Solution, kinds: int) -> Floats:
@@ -113,18 +120,22 @@ def _jacobian(problem: Problem, solution: Solution, kinds: int) -> Floats:
     return np.asarray(np.nan_to_num(whole[:, :kinds], posinf=0, neginf=0))
 
 
-def _basis(problem: Problem, patterns: Floats, solution: Solution, places: bool) -> Floats:
-    """The errors (kind · channel) of each pattern, each response, the shape, and each shift."""
+def _effects(
+    problem: Problem, patterns: Floats, solution: Solution, places: bool
+) -> tuple[Floats, Floats, Ints]:
+    """The errors (effect, kind · channel) of the fixed and of the random effects, and their kinds.
+
+    The random ones are each response and the shape, and of a second kind each sensor's shifts.
+    """
     (sensors, each), channels = problem.layout.shape, patterns.shape[1]
-    basis = np.eye((5 + 3 * places) * channels)
+    unit = np.eye((5 + 3 * places) * channels)
+    offsets, responses, shapes, shifts = np.split(unit, channels * np.array([1, 4, 5]))
     # The field changes by its own size over a third of the distance to its source. A shape is
     # given far more room than one sensor's error, as it may be large beside flawless sensors.
     length = np.nanmedian(problem.layout.distance(solution.positions)) / 3
-    shape = 10 * length**2 * basis[4 * channels : 5 * channels].sum(axis=0, keepdims=True)
-    parts = [patterns @ basis[:channels], basis[channels : 4 * channels], shape]
-    if places:
-        parts.append(length * basis[5 * channels :].reshape(3 * sensors, each, -1).sum(axis=1))
-    return np.concatenate(parts)
+    shifts = shifts.reshape(3 * sensors * places, each, len(unit)).sum(axis=1)
+    random = np.r_[responses, 10 * length**2 * shapes.sum(axis=0, keepdims=True), shifts]
+    return patterns @ offsets, random, np.repeat([0, 1], [len(responses) + 1, len(shifts)])
 
 
 def _descend(
@@ -134,13 +145,15 @@ def _descend(
 
     def fitted(positions: Floats, afresh: bool) -> tuple[Solution, bool]:
         rest = problem.less(amounts @ patterns)
-        found = _all_found(problem, amounts @ patterns, solution := rest.refine(positions, 30))
-        others = rest.minima(2) if afresh and near.shape[1] == 1 and not found else []
-        return best_of([solution, *others]), found
+        solution = rest.refine(positions, 30)
+        lost = ~_found(problem, amounts @ patterns, solution)
+        if afresh and near.shape[1] == 1 and lost.any():
+            solution[lost] = best_of([solution[lost], *rest[lost].minima(2)])
+        return solution, not lost.any()
 
     solution, _ = fitted(near, afresh=len(patterns) > 0)
     for step in range(1, 17 if len(patterns) else 0):
-        normal, gradient, _ = _pooled(problem, solution, np.ones((1, 1, 1)), solution.residual)
+        normal, gradient, _ = _pooled(problem, solution, np.ones((1, 1, 1)))
         change = solve_damped(patterns @ normal @ patterns.T, patterns @ gradient, 1e-6)
         amounts = amounts + np.nan_to_num(change)
         solution, found = fitted(solution.positions, afresh=step % 4 == 0)
@@ -149,57 +162,31 @@ def _descend(
     return amounts, solution
 
 
-def _all_found(problem: Problem, offsets: Floats, solution: Solution) -> bool:
-    """With readings to spare, a fit within the sensors' errors is in the right minimum."""
+def _found(problem: Problem, offsets: Floats, solution: Solution) -> Bools:
+    """With readings to spare, a row that fits within the tolerance is in the right minimum."""
     # A background and a distant dipole can cancel each other, so neither counts as signal.
-    uniform, values = orthonormal(problem.layout.visible_axes @ problem.layout.axes), problem.values
+    uniform, values = orthonormal(problem.layout.uniform), problem.values
     uneven = [it - it @ uniform.T @ uniform for it in (values, values - offsets)]
     signal = np.mean((np.array(uneven) * problem.weights) ** 2, axis=2).min(axis=0)
     dof = problem.dof(solution.count)
-    return bool(((dof >= 2 * SPARE) & (solution.cost < TOLERANCE**2 * signal * dof)).all())
-
-
-def _mixed_step(
-    normal: Floats, gradient: Floats, cost: float, fixed: int, dof: int
-) -> tuple[Floats, Floats]:
-    """The solution and a root of its covariance, where all but the first `fixed` share a spread."""
-    # Eliminate the fixed ones; what is left is diagonal for every stiffness of the prior at once.
-    own, pull, coupling = (
-        inverse_normal(normal[:fixed, :fixed])[0],
-        gradient[:fixed],
-        normal[:fixed, fixed:],
-    )
-    reduced = normal[fixed:, fixed:] - coupling.T @ own @ coupling
-    strengths, directions = np.linalg.eigh(np.nan_to_num(reduced))
-    strengths, directions = (
-        np.maximum(strengths, 0),
-        np.r_[-own @ coupling @ directions, directions],
-    )
-    pulls, stiffness = gradient @ directions, (strengths[-1] + 1e-100) * _STIFFNESSES[:, None]
-    left = cost - pull @ own @ pull - (pulls**2 / (strengths + stiffness)).sum(axis=1)
-    left = np.fmax(left, 1e-10 * cost)
-    best = (np.log1p(strengths / stiffness).sum(axis=1) + dof * np.log(left)).argmin()
-    of_fixed = np.eye(len(normal), fixed) @ spread_of(np.nan_to_num(own)).T
-    root = np.c_[of_fixed, directions / np.sqrt(strengths + stiffness[best])]
-    return np.nan_to_num(root @ (gradient @ root)), np.sqrt(left[best] / dof) * root
+    return np.asarray((dof >= 2 * SPARE) & (solution.cost < TOLERANCE**2 * signal * dof))
 
 
 def _pooled(
-    problem: Problem, solution: Solution, jacobian: Floats, residual: Floats
+    problem: Problem, solution: Solution, jacobian: Floats, taken: Floats | float = 0.0
 ) -> tuple[Floats, Floats, float]:
     """The normal matrix, gradient and cost of k numbers in each channel, without the dipoles.
 
-    `jacobian` (row, k, channel) is the readings' by those numbers. Rows count by the inverse of
-    their own cost, so a spoilt row counts for nothing.
+    `jacobian` (row, k, channel) is the readings' by those numbers, and what they have `taken` off
+    the residual is put back. Rows count by the inverse of their own cost, so a spoilt row counts
+    for nothing.
     """
     costs = np.nan_to_num(solution.cost, nan=np.inf)
     shares = 1 / (costs + 0.1 * np.median(costs) + 1e-200)
     roots = np.sqrt(shares / shares.sum())[:, None]
     span = orthonormal(solution.design[:, :-1])
-    jacobian, residual = (
-        jacobian * (problem.weights * roots)[:, None],
-        np.nan_to_num(residual * roots),
-    )
+    jacobian = jacobian * (problem.weights * roots)[:, None]
+    residual = np.nan_to_num((solution.residual + taken) * roots)
     residual -= (residual[:, None] @ span.mT @ span)[:, 0]
     size, channels = jacobian[0].size, np.eye(jacobian.shape[2])
     alone = np.einsum("rkc,rlc->kcl", jacobian, jacobian)[..., None] * channels[:, None]

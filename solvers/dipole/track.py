@@ -15,18 +15,26 @@ from solvers.dipole.background import (
     uniform_background,
 )
 from solvers.dipole.examine import Examined
-from solvers.dipole.fit import DipoleFit, Progress, as_fit, fit_rows, pose_problem, strengths_known
+from solvers.dipole.fit import (
+    BLOCK_READINGS,
+    DipoleFit,
+    Progress,
+    as_fit,
+    fit_rows,
+    pose_problem,
+    strengths_known,
+)
 from solvers.dipole.judged import task_of, without_gaps
 from solvers.dipole.search import NO_PRIOR, Problem, best_of
 from solvers.dipole.shared_errors import SHAPE, SharedErrors, with_shared_errors
 from solvers.dipole.tracker import Follower
 from solvers.noise.clipping import clipped
 from solvers.noise.reasons import APART, SPARE, TOLERANCE, Reason
+from solvers.optimise.rows import in_blocks
 from twin.numerics.arrays import Bools, Floats
 from twin.schema.errors import InputError, suggestion
 
 BACKGROUNDS = ("auto", "none", "uniform", "per-sensor", "per-row")
-_BLOCK_READINGS = 30_000
 _FAULTY = 2.5  # A sensor's usual residual, over its tolerance plus the others' residual.
 
 
@@ -118,10 +126,8 @@ def fit_track(
     if errors:
         _widen(problem, found, errors, self_calibrate)
     rows = at_rail.any(axis=1) & (found.code != Reason.MISSING)
-    found.code[rows], found.sensor[rows] = (
-        Reason.CLIPPED,
-        at_rail[rows].argmax(axis=1) // layout.shape[1],
-    )
+    found.code[rows] = Reason.CLIPPED
+    found.sensor[rows] = at_rail[rows].argmax(axis=1) // layout.shape[1]
 
     def of_all_sensors(values: Floats, filler: float) -> Floats:
         whole = np.full((*values.shape[:-1], len(sound) * layout.shape[1]), filler)
@@ -207,13 +213,9 @@ def _sound_sensors(sample: Sample, tolerance: float) -> Bools:
 
 def _widen(problem: Problem, found: Examined, errors: SharedErrors, corrected: bool) -> None:
     """Put the shared errors into the covariance of the rows that are ok, which may not stay so."""
-    rows, size = (
-        np.flatnonzero(found.code == Reason.OK),
-        -(-_BLOCK_READINGS // found.weights.shape[1]),
-    )
+    rows = np.flatnonzero(found.code == Reason.OK)
     bias = errors.errors * ((np.arange(len(errors.errors)) == SHAPE) | (not corrected))[:, None]
-    for first in range(0, len(rows), size):
-        some = rows[first : first + size]
+    for some in in_blocks(rows, BLOCK_READINGS // found.weights.shape[1]) if len(rows) else ():
         part = found.of_rows(some)
         covariance = with_shared_errors(without_gaps(problem[some]), part, bias, errors.root)
         found.covariance[some] = covariance

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from solvers.identification.estimate import Estimate
+from solvers.results import Explained
 from twin.bench.bench import Bench
 from twin.bench.documents import OFF, compact, holds, overridden
 from twin.numerics.arrays import Floats
@@ -51,7 +52,7 @@ def _short(value: float) -> str:
 
 
 @dataclass(frozen=True)
-class Identification:
+class Identification(Explained):
     """A bench that behaves like the recorded hardware."""
 
     bench: Bench
@@ -64,10 +65,6 @@ class Identification:
     """Why it is not `ok`, or empty."""
     change_rate: float | None
     """How often each second the readings change, if they are held between updates."""
-
-    @property
-    def ok(self) -> bool:
-        return not self.reason
 
     def to_toml(self) -> str:
         """The bench file, with each finding's interval and all that is open as comments."""

@@ -5,7 +5,7 @@ import numpy as np
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.findings import Draft, written
 from solvers.identification.mains import LOWEST_RATE, Mains, find_mains, is_visible, ruling_line
-from solvers.identification.noise import Noise, fit_noise
+from solvers.identification.noise import NoiseFit, fit_noise
 from solvers.identification.sampling import find_step
 from solvers.identification.stretches import Stretch
 from twin.bench.bench import Bench
@@ -81,7 +81,7 @@ def put_rest(
     _judge_noise(draft, fits, rate)
 
 
-def _judge_noise(draft: Draft, fits: list[Noise], rate: float) -> None:
+def _judge_noise(draft: Draft, fits: list[NoiseFit], rate: float) -> None:
     """Say where a twin with the fitted noise would differ from the recording."""
     independent, ratio, misfit = np.median(
         [(fit.independent, fit.scatter_ratio, fit.misfit) for fit in fits], axis=0

@@ -2,7 +2,7 @@
 
 An error in a pose moves every sensor's reading at once, so sensor-by-sensor fits take it for
 noise and overstate what they know. Here each pose has five errors of its own, drawn with a spread
-that is fitted too (a mixed model, by restricted maximum likelihood).
+that is fitted too, in a mixed model.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 from solvers.calibration.array import ArrayCalibration, fit_array
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.response import propagated, split_response
+from solvers.optimise.mixed import MixedFit, Normal, fit_mixed
 from twin.numerics.arrays import Floats
 from twin.poses import rotate, z_towards
 from twin.scene import each_field
@@ -26,6 +27,7 @@ _MOST_VALUES = 2e7  # Poses × parameters; beyond it, evenly spaced poses are en
 _WILD = 10  # Times the median misfit.
 _STEP = 1e-6  # In m and rad, for derivatives.
 _KINDS = np.array([0, 0, 0, 1, 1])  # Of a pose's errors: three shifts, then two tilts.
+_USUAL_VARIANCES = np.array([1e-8, 1e-4])  # m² and rad², where their fit starts.
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,6 @@ class PoseFit:
     left_out: int
     """Poses that fitted far worse than the rest."""
     reason: str
-
-
-def posed(source: Source, centres: Floats, axes: Floats) -> Source:
-    """One `source` at each of several poses, with its own z along `axes`."""
-    return source.replace(position=centres, orientation=Rotation.from_matrix(z_towards(axes)))
 
 
 def fit_known_poses(
@@ -70,7 +67,7 @@ def fit_known_poses(
     readings, centres, axes = readings[some], centres[some], axes[some]
     start = fit_array(points, readings, centres, axes, names=names)
     model = _Model(source, readings, centres, axes, start.calibration)
-    misfit = np.linalg.norm(model.linearised()[0], axis=1) / np.linalg.norm(readings, axis=(1, 2))
+    misfit = np.divide(*np.linalg.norm([model.linearised()[0], readings], axis=(2, 3)))
     kept = misfit <= _WILD * np.median(misfit)
     model = _Model(source, readings[kept], centres[kept], axes[kept], start.calibration)
     try:
@@ -117,12 +114,13 @@ class _Model:
 
     def _field(self, deviations: Floats) -> Floats:
         axes = rotate(self.frames, np.c_[deviations[:, 3:], np.ones(len(deviations))])
-        sources = posed(self.source, self.centres + deviations[:, :3], axes)
+        turns = Rotation.from_matrix(z_towards(axes))
+        sources = self.source.replace(position=self.centres + deviations[:, :3], orientation=turns)
         strength = np.linalg.norm(self.source.local_moment)
         return np.asarray(each_field(sources, self.parameters[:, :3]) / strength)
 
     def linearised(self) -> tuple[Floats, Floats, Floats]:
-        """The residual (pose, channel), and its Jacobian by the sensors' and the poses' numbers."""
+        """The residual (pose, sensor, 3), and its Jacobians by the sensors and by the poses."""
         response = self.parameters[:, 3:12].reshape(-1, 3, 3)
         field = self._field(self.deviations)
         steps = _STEP * np.eye(5)
@@ -134,55 +132,49 @@ class _Model:
         by_offset = np.broadcast_to(np.eye(3), (*field.shape, 3))
         by_sensor = np.concatenate([-by_pose[..., :3], by_response, by_offset], axis=-1)
         residual = self.readings - rotate(response, field) - self.parameters[:, 12:]
-        return residual.reshape(len(field), -1), by_sensor, by_pose
+        return residual, by_sensor, by_pose
 
     def fit(self) -> tuple[Floats, list[Estimate]]:
         """The root of the sensors' covariance; and the noise, unsteadiness, scatter and tilt."""
         shapes = np.stack([np.ones(self.readings.size), self.readings.ravel() ** 2], axis=1)
-        variances = np.array([np.mean(self.linearised()[0] ** 2) + 1e-36, 0, 1e-8, 1e-4])
+        linear = self.linearised()
+        of_readings, of_poses = np.array([np.mean(linear[0] ** 2) + 1e-36, 0]), _USUAL_VARIANCES
         for _ in range(100):
-            noise = (shapes @ variances[:2]).reshape(self.readings.shape)
-            root, seen, leverage, moved = self._step(noise, variances[2:][_KINDS])
-            squares = self.linearised()[0].ravel() ** 2
-            of_readings = _reading_variances(squares, 1 - leverage, shapes, noise.ravel())
-            of_poses = _by_kind(self.deviations**2) / _by_kind(seen) + 1e-18
-            before, variances = variances, np.r_[of_readings[0], of_poses]
-            errors = np.r_[of_readings[1], of_poses * np.sqrt(2 / _by_kind(seen**2))]
-            if moved < 0.01 and np.all(abs(variances - before) < 0.02 * errors):
+            noise, before = shapes @ of_readings, of_readings
+            fit, leverage = self._step(*linear, noise.reshape(self.readings.shape), of_poses)
+            self.parameters = self.parameters + fit.fixed.reshape(-1, 15)
+            self.deviations, of_poses = fit.random, fit.variances
+            linear, root = self.linearised(), np.linalg.cholesky(fit.covariance).T
+            squares = linear[0].ravel() ** 2
+            of_readings, errors = _reading_variances(squares, 1 - leverage, shapes, noise)
+            rests = np.mean(fit.fixed**2 / np.diagonal(fit.covariance)) < 1e-4
+            if rests and fit.settled and np.all(abs(of_readings - before) < 0.02 * errors):
                 break
-        return root, list(map(_spread, variances, errors))
+        spreads = map(_spread, [*of_readings, *of_poses], [*errors, *fit.variance_errors])
+        return root, list(spreads)
 
-    def _step(self, noise: Floats, prior: Floats) -> tuple[Floats, Floats, Floats, float]:
-        """One Gauss-Newton step, with the poses' errors eliminated pose by pose.
-
-        It gives the covariance's root, the share of each pose's errors that the readings reveal,
-        each reading's leverage, and the step's size in standard errors.
-        """
-        residual, by_sensor, by_pose = self.linearised()
-        poses, weight = len(residual), 1 / np.sqrt(noise)
-        residual = residual.reshape(noise.shape) * weight
-        by_sensor, by_pose = by_sensor * weight[..., None], by_pose * weight[..., None]
+    def _step(
+        self, residual: Floats, by_sensor: Floats, by_pose: Floats, noise: Floats, prior: Floats
+    ) -> tuple[MixedFit, Floats]:
+        """A Gauss-Newton step of the sensors and the poses, and each reading's leverage."""
+        poses, weight = len(residual), 1 / np.sqrt(noise)[..., None]
+        residual = (residual + np.vecdot(by_pose, self.deviations[:, None, None])) * weight[..., 0]
+        by_sensor, by_pose = by_sensor * weight, by_pose * weight
         flat = by_pose.reshape(poses, -1, 5)
-        own = np.linalg.inv(flat.mT @ flat + np.diag(1 / prior))
-        coupling = (by_pose.mT @ by_sensor).swapaxes(1, 2).reshape(poses, 5, -1)
-        shared = (own @ coupling).reshape(5 * poses, -1)
         stacked = by_sensor.swapaxes(0, 1).reshape(len(self.parameters), -1, 15)
-        normal = block_diag(*(stacked.mT @ stacked)) - coupling.reshape(5 * poses, -1).T @ shared
-        scale = 1 / np.sqrt(np.diagonal(normal))
-        root = np.linalg.inv(np.linalg.cholesky(normal * np.outer(scale, scale))) * scale
-        pull = np.einsum("psad,psa->pd", by_pose, residual) - self.deviations / prior
-        slope = np.einsum("psak,psa->sk", by_sensor, residual).ravel() - pull.ravel() @ shared
-        whitened = root @ slope
-        step = whitened @ root
-        self.parameters = self.parameters + step.reshape(-1, 15)
-        self.deviations += (own @ pull[..., None])[..., 0] - (shared @ step).reshape(poses, 5)
-        through_sensors = ((shared @ root.T) ** 2).sum(axis=1).reshape(poses, 5)
-        seen = np.clip(1 - (np.diagonal(own, 0, 1, 2) + through_sensors) / prior, 1e-9, 1)
+        normal = Normal(
+            flat.mT @ flat,
+            (by_pose.mT @ by_sensor).swapaxes(1, 2).reshape(poses, 5, -1),
+            block_diag(*(stacked.mT @ stacked)),
+            np.einsum("psad,psa->pd", by_pose, residual),
+            np.einsum("psak,psa->sk", by_sensor, residual).ravel(),
+        )
+        fit = fit_mixed(normal, _KINDS, prior, rounds=1)
         # Each part's leverage is taken as if the other were known; their total is known exactly.
         on_sensor = (np.linalg.qr(stacked)[0] ** 2).sum(axis=2).reshape(-1, poses, 3).swapaxes(0, 1)
-        leverage = on_sensor.ravel() + (flat @ own * flat).sum(axis=2).ravel()
-        leverage *= (self.parameters.size + seen.sum()) / leverage.sum()
-        return root, seen, np.minimum(leverage, 0.99), float(np.sqrt(np.mean(whitened**2)))
+        leverage = on_sensor.ravel() + np.vecdot(flat @ fit.conditional, flat).ravel()
+        leverage *= (self.parameters.size + fit.seen.sum()) / leverage.sum()
+        return fit, np.minimum(leverage, 0.99)
 
 
 def _reading_variances(
@@ -196,10 +188,6 @@ def _reading_variances(
     if variances[1] < 3 * errors[1]:
         variances = np.array([design[:, 0] @ target / sizes[0] ** 2, 0])
     return np.array([max(variances[0], 1e-6 * noise.min(), 1e-36), variances[1]]), errors
-
-
-def _by_kind(values: Floats) -> Floats:
-    return np.asarray(np.bincount(_KINDS, values.sum(axis=0)), dtype=np.float64)
 
 
 def _spread(variance: float, error: float) -> Estimate:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 from scipy.optimize import minimize_scalar
 from scipy.special import gammainccinv
 
 from solvers.identification.estimate import Estimate, margin_factor
+from solvers.identification.spectra import periodogram
 from twin.numerics.arrays import Bools, Floats
 
 _NOMINAL = (50.0, 60.0)
@@ -58,12 +58,13 @@ def find_mains(values: Floats, rate: float) -> Mains | None:
         if order == 1 or (is_visible(order * frequency, rate, duration) and apart.min() > 0.5):
             orders.append(order)
     phasors, hums = _phasors(values, rate, np.array(orders) * frequency)
-    spectrum = _periodogram(values - hums.sum(axis=0), rate)
+    spectrum = periodogram(values - hums.sum(axis=0), rate)
     lines = alias(np.array(orders) * frequency, rate)
     floors = np.array([_floors(*spectrum, line).mean(axis=0) for line in lines])
     errors = np.sqrt(2 * floors / len(values))
     amplitudes = [_amplitude(*pair) for pair in zip(phasors, errors, strict=True)]
-    size, direction = np.linalg.norm(amplitudes[0]), _unit(amplitudes[0])
+    size = np.linalg.norm(amplitudes[0])
+    direction = amplitudes[0] / size
     shares, margins = np.zeros(_ORDERS - 1), np.full(_ORDERS - 1, np.inf)
     for order, phasor, error in zip(orders[1:], phasors[1:], errors[1:], strict=True):
         along = np.array([np.linalg.norm(error * direction)])
@@ -84,22 +85,11 @@ def find_mains(values: Floats, rate: float) -> Mains | None:
 
 def ruling_line(values: Floats, rate: float) -> float | None:
     """The frequency of a tone that holds most of the variance, if there is one."""
-    frequency, power = _periodogram(values, rate)
+    frequency, power = periodogram(values, rate)
     pooled = power.sum(axis=1)
     peak = int(pooled.argmax())
     rules = peak > 5 and pooled[peak - 2 : peak + 3].sum() > pooled.sum() / 2
     return float(frequency[peak]) if rules else None
-
-
-def _unit(vector: Floats) -> Floats:
-    return np.asarray(vector / np.linalg.norm(vector))
-
-
-def _periodogram(values: Floats, rate: float) -> tuple[Floats, Floats]:
-    """Scaled so that white noise gives its variance."""
-    window = np.hanning(len(values))[:, None]
-    power = abs(fft.rfft((values - values.mean(axis=0)) * window, axis=0)) ** 2
-    return fft.rfftfreq(len(values), 1 / rate), power / (window**2).sum()
 
 
 def _floors(frequency: Floats, power: Floats, line: float) -> Floats:
@@ -113,7 +103,7 @@ def _floors(frequency: Floats, power: Floats, line: float) -> Floats:
 
 def _find_frequency(values: Floats, rate: float) -> float | None:
     duration = len(values) / rate
-    frequency, power = _periodogram(values, rate)
+    frequency, power = periodogram(values, rate)
     best, excess = None, 1.0
     for nominal in _NOMINAL:
         reach = int(_TOLERANCE * nominal * duration) + 1

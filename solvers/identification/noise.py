@@ -17,7 +17,7 @@ from scipy.optimize import brentq, nnls
 from scipy.special import chdtri
 
 from solvers.identification.estimate import Estimate, margin_factor
-from twin.numerics.arrays import Bools, Floats, Ints
+from twin.numerics.arrays import Bools, Floats
 
 _INTERVAL_DEVIANCE = 3.84  # χ² of one degree of freedom at 95%.
 _KEEP_DEVIANCE = 5.4  # An effect that is absent is kept once in a hundred.
@@ -32,7 +32,7 @@ _STOP_BAND = 0.15  # The share of the power below which filters differ too much 
 
 
 @dataclass(frozen=True)
-class Noise:
+class NoiseFit:
     """In the terms of `twin`'s magnetometer. `white` includes the rounding to counts."""
 
     white: Estimate
@@ -101,7 +101,7 @@ class _Bands:
         return np.asarray((self.power[steady, None] / self.shapes[steady]).min(axis=0))
 
 
-def fit_noise(values: Floats, rate: float, lines: Floats | None = None) -> Noise:
+def fit_noise(values: Floats, rate: float, lines: Floats | None = None) -> NoiseFit:
     """Fit evenly spaced `values`, leaving out the spectrum around the frequencies `lines`."""
     size = float(values.std())
     frequency = np.arange(1, len(values)) * rate / (2 * len(values))
@@ -133,15 +133,14 @@ def fit_noise(values: Floats, rate: float, lines: Floats | None = None) -> Noise
     modelled = np.mean(shapes @ variances[:, 0] + (drift.value * ramp / size) ** 2)
     misfit = bands.deviance(full) / max(len(bands.power) - 3, 1)
     ratio = float(np.sqrt(modelled / np.mean(signal**2)))
-    return Noise(white, flicker, walked, drift, misfit, independent, ratio)
+    return NoiseFit(white, flicker, walked, drift, misfit, independent, ratio)
 
 
 def _low_pass(signal: Floats, shapes: Floats, frequency: Floats) -> Floats:
     """The power gain at each `frequency`, in cycles a sample, of the filter that the data need."""
-    starts = _band_starts(len(signal))
-    counts = np.diff(starts, append=len(signal)).astype(np.float64)
-    power, centres = (np.add.reduceat(it, starts) / counts for it in (signal**2, frequency))
-    banded = np.add.reduceat(shapes, starts) / counts[:, None]
+    counts = _band_sums(np.ones(len(signal)))
+    power, centres = (_band_sums(it) / counts for it in (signal**2, frequency))
+    banded = _band_sums(shapes) / counts[:, None]
 
     def gain(at: Floats, corner: float, warp: np.ufunc, order: int) -> Floats:
         return np.asarray(1 / (1 + (warp(np.pi * at) / corner) ** (2 * order)))
@@ -166,8 +165,10 @@ def _low_pass(signal: Floats, shapes: Floats, frequency: Floats) -> Floats:
     return best
 
 
-def _band_starts(count: int) -> Ints:
-    return np.unique(np.geomspace(1, count + 1, _BANDS).astype(np.int64)[:-1]) - 1
+def _band_sums(values: Floats) -> Floats:
+    """Over bands of equal ratio, along the first axis."""
+    starts = np.unique(np.geomspace(1, len(values) + 1, _BANDS).astype(np.int64)[:-1]) - 1
+    return np.add.reduceat(values, starts)
 
 
 def _drift_removed(signal: Floats, ramp: Floats, variance: Floats) -> tuple[Floats, Floats]:
@@ -179,12 +180,12 @@ def _drift_removed(signal: Floats, ramp: Floats, variance: Floats) -> tuple[Floa
 
 def _without_drift(signal: Floats, ramp: Floats, shapes: Floats) -> tuple[_Bands, Floats]:
     """The bands less their drift, and the likeliest variances. Each depends on the other."""
-    starts, variances = _band_starts(len(signal)), np.array([1.0, 0, 0])
-    banded = np.add.reduceat(shapes, starts) / np.diff(starts, append=len(signal))[:, None]
+    banded, variances = _band_sums(shapes), np.array([1.0, 0, 0])
+    banded /= _band_sums(np.ones((len(signal), 1)))
     for _ in range(3):
         residual, leverage = _drift_removed(signal, ramp, shapes @ variances)
-        dof = np.add.reduceat(1 - leverage, starts)
-        bands = _Bands(np.add.reduceat(residual**2, starts) / dof + 1e-20, dof, banded)
+        dof = _band_sums(1 - leverage)
+        bands = _Bands(_band_sums(residual**2) / dof + 1e-20, dof, banded)
         variances = bands.fitted(np.ones(3, dtype=bool), variances + bands.alone() / 10)
     return bands, variances
 

@@ -29,10 +29,15 @@ def band_edges(samples: int, rate: float) -> Floats:
     return np.geomspace(lowest, rate / 2, count + 1)
 
 
+def periodogram(values: Floats, rate: float) -> tuple[Floats, Floats]:
+    """Frequencies, and the power (frequency, channel) that is its variance for white noise."""
+    window = np.hanning(len(values))[:, None]
+    power = abs(fft.rfft((values - values.mean(axis=0)) * window, axis=0)) ** 2
+    return fft.rfftfreq(len(values), 1 / rate), power / (window**2).sum()
+
+
 def band_density(values: Floats, rate: float, edges: Floats) -> Floats:
     """The one-sided amplitude density (band, channel) in unit/√Hz, RMS over each band."""
-    window = np.hanning(len(values))[:, None]
-    spectrum = fft.rfft((values - values.mean(axis=0)) * window, axis=0)
-    power = 2 * abs(spectrum) ** 2 / (rate * (window**2).sum())
-    bounds = np.searchsorted(fft.rfftfreq(len(values), 1 / rate), edges)
-    return np.sqrt([band.mean(axis=0) for band in np.split(power, bounds)[1:-1]])
+    frequency, power = periodogram(values, rate)
+    bands = np.split(2 * power / rate, np.searchsorted(frequency, edges))[1:-1]
+    return np.sqrt([band.mean(axis=0) for band in bands])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.calibration.ellipsoid import MODELS, UNIT_SPHERE, correction
 from solvers.calibration.tumble import fit_tumble
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.response import propagated, split_response
@@ -13,12 +14,6 @@ from twin.schema.errors import InputError
 
 _FOLDS = 16
 _MOST_ROWS = 20_000
-# For each of `fit_tumble`'s models, the entries of a lower triangle that each parameter fills.
-_ENTRIES = {
-    "sphere": [[0, 4, 8]],
-    "axes": [[0], [4], [8]],
-    "ellipsoid": [[0], [4], [8], [3], [6], [7]],
-}
 
 
 @dataclass(frozen=True)
@@ -52,29 +47,16 @@ def fit_tumbled(readings: Floats, field: float | None = None) -> Tumbled | str:
     if not start.ok:
         return start.reason
     points = (readings[start.used] - start.offset) / start.radius
-    basis = np.array([np.isin(np.arange(9), entries) for entries in _ENTRIES[start.model]])
-
-    def responses(parameters: Floats) -> Floats:
-        return (parameters[:, 3:] @ basis).reshape(-1, 3, 3)
-
-    def radial(parameters: Floats, rows: Floats) -> Floats:
-        """The distance from the ellipsoid, in the readings' own scale, where noise is even."""
-        inverse = np.linalg.inv(responses(parameters))
-        corrected = inverse @ (rows.T - parameters[:, :3, None])
-        size = np.linalg.norm(corrected, axis=1)
-        return np.asarray((size - 1) * size / np.linalg.norm(inverse.mT @ corrected, axis=1))
-
-    some = points[:: len(points) // _MOST_ROWS + 1]
-    lower = np.linalg.cholesky(np.linalg.inv(start.matrix @ start.matrix)).ravel()
-    guess = np.r_[0, 0, 0, basis @ lower / basis.sum(axis=1)]
+    some, guess = points[:: len(points) // _MOST_ROWS + 1], UNIT_SPHERE[: MODELS[start.model]]
     # Errors persist for a while, so the jackknife leaves out whole stretches.
     held = np.arange(len(some)) * _FOLDS // len(some) == np.arange(-1, _FOLDS)[:, None]
     target = np.where(held, np.nan, 0.0)
-    best, *folds = fit_model(lambda p: radial(p, some), target, guess, scale=1.0).parameters
+    best, *folds = fit_model(lambda p: _distances(p, some), target, guess, scale=1.0).parameters
     errors = (folds - np.mean(folds, axis=0)) * np.sqrt((_FOLDS - 1) / _FOLDS)
 
     def quantities(parameters: Floats) -> dict[str, Floats]:
-        sizes, leaning, _ = split_response(start.radius * responses(parameters))
+        radii = start.radius * parameters[:, 3, None, None]
+        sizes, leaning, _ = split_response(radii * np.linalg.inv(correction(parameters)))
         strength = np.full(len(sizes), field) if field else sizes.mean(axis=1)
         found = {"offset": start.offset + start.radius * parameters[:, :3], "strength": strength}
         if start.model != "sphere" or field:
@@ -82,7 +64,17 @@ def fit_tumbled(readings: Floats, field: float | None = None) -> Tumbled | str:
         return found | ({"non_orthogonality": leaning} if start.model == "ellipsoid" else {})
 
     found = propagated(quantities, best, errors, margin_factor(_FOLDS - 1))
-    noise = start.radius * np.diff(radial(best[None], points)[0]).std() / np.sqrt(2)
+    noise = start.radius * np.diff(_distances(best[None], points)[0]).std() / np.sqrt(2)
     margin = margin_factor(len(points)) * noise * np.sqrt(0.75 / len(points))
     strength = found.pop("strength")
     return Tumbled(found, strength, Estimate.around(noise, margin))
+
+
+def _distances(parameters: Floats, points: Floats) -> Floats:
+    """From the ellipsoid, in the readings' own scale, where the noise is even."""
+    matrices = correction(parameters)
+    corrected = matrices @ (points.T - parameters[:, :3, None])
+    size = np.linalg.norm(corrected, axis=1)
+    return np.asarray(
+        (size - parameters[:, 3:4]) * size / np.linalg.norm(matrices @ corrected, axis=1)
+    )

@@ -1,6 +1,9 @@
 """The search for a bench on which a solver breaks a property."""
 
 import hashlib
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
@@ -54,26 +57,9 @@ def check(
     An exception in the solver is a failure too. A property about something that the solver does
     not return is passed over, unless it was asked for by name.
     """
-    held = []
-    for holds in properties or PROPERTIES:
-        # That one solves sixty runs of each bench.
-        count = max(2, examples // 5) if holds is has_honest_intervals else examples
-        try:
-            found = _counterexample(holds, solver, benches, count, tolerance, seed)
-        except NotApplicable:
-            if properties:
-                raise
-            continue
-        if found:
-            bench, error = found
-            plain = type(error) is AssertionError and str(error)
-            cause = plain or f"{type(error).__name__}: {error}"
-            path = _saved(bench, holds.__name__, Path(folder))
-            raise PropertyFailure(holds.__name__, cause, bench, path) from (
-                None if plain else error
-            )
-        held.append(holds.__name__)
-    return held
+    search = _Search(solver, examples, tolerance, seed, Path(folder))
+    drawn = strategies.benches() if benches is None else benches
+    return search.held(properties, PROPERTIES, [drawn])
 
 
 def check_method(
@@ -99,64 +85,64 @@ def check_method(
         return whole.changed({key: OFF for key, on in zip(effects, kept, strict=True) if not on})
 
     kept = st.lists(st.booleans(), min_size=len(effects), max_size=len(effects))
-    held = []
-    for holds in properties or METHOD_PROPERTIES:
+    benches = [kept.map(with_only), st.just(whole)] if effects else [st.just(whole)]
+    search = _Search(method, examples, tolerance, seed, Path(folder))
+    return search.held(properties, METHOD_PROPERTIES, benches)
+
+
+@dataclass(frozen=True)
+class _Search:
+    solver: Solver | Method
+    examples: int
+    tolerance: float
+    seed: int
+    folder: Path
+
+    def held(
+        self,
+        asked: Sequence[Property],
+        usual: Sequence[Property],
+        benches: list[SearchStrategy[Bench]],
+    ) -> list[str]:
+        names = []
+        for holds in asked or usual:
+            with nullcontext() if asked else suppress(NotApplicable):
+                for strategy in benches:
+                    self._try(holds, strategy)
+                names.append(holds.__name__)
+        return names
+
+    def _try(self, holds: Property, benches: SearchStrategy[Bench]) -> None:
+        errors: dict[str, Exception | None] = {}
+
+        def fails(bench: Bench) -> bool:
+            # Shrinking comes back to the same bench often, and a solver may be slow or random.
+            if (text := bench.to_toml()) not in errors:
+                errors[text] = None
+                try:
+                    holds(self.solver, bench, self.tolerance)
+                except Exception as error:
+                    errors[text] = error
+            return errors[text] is not None
+
+        is_slow = holds is has_honest_intervals  # It solves sixty runs of each bench.
+        options = settings(
+            max_examples=max(2, self.examples // 5) if is_slow else self.examples,
+            deadline=None,
+            database=None,
+            phases=[Phase.generate, Phase.shrink],
+            suppress_health_check=list(HealthCheck),
+        )
         try:
-            for benches in (kept.map(with_only), st.just(whole)) if effects else [st.just(whole)]:
-                names = check(
-                    method,
-                    holds,
-                    benches=benches,
-                    examples=examples,
-                    tolerance=tolerance,
-                    seed=seed,
-                    folder=folder,
-                )
-        except NotApplicable:
-            if properties:
-                raise
-        else:
-            held += names
-    return held
-
-
-def _counterexample(
-    holds: Property,
-    solver: Solver | Method,
-    benches: SearchStrategy[Bench] | None,
-    examples: int,
-    tolerance: float,
-    seed: int,
-) -> tuple[Bench, Exception] | None:
-    errors: dict[str, Exception | None] = {}
-
-    def fails(bench: Bench) -> bool:
-        # Shrinking comes back to the same bench often, and a solver may be slow or random.
-        if (text := bench.to_toml()) not in errors:
-            errors[text] = None
-            try:
-                holds(solver, bench, tolerance)
-            except Exception as error:
-                errors[text] = error
-        return errors[text] is not None
-
-    options = settings(
-        max_examples=examples,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate, Phase.shrink],
-        suppress_health_check=list(HealthCheck),
-    )
-    strategy = strategies.benches() if benches is None else benches
-    try:
-        bench = find(strategy, fails, settings=options, random=Random(seed))
-    except NoSuchExample:
-        return None
-    error = errors[bench.to_toml()]
-    assert error is not None
-    if isinstance(error, NotApplicable):
-        raise error
-    return bench, error
+            bench = find(benches, fails, settings=options, random=Random(self.seed))
+        except NoSuchExample:
+            return
+        error, name = errors[bench.to_toml()], holds.__name__
+        if isinstance(error, NotApplicable):
+            raise error
+        plain = type(error) is AssertionError and str(error)
+        cause, path = plain or f"{type(error).__name__}: {error}", _saved(bench, name, self.folder)
+        raise PropertyFailure(name, cause, bench, path) from (None if plain else error)
 
 
 def _saved(bench: Bench, name: str, folder: Path) -> Path:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from solvers.calibration.platform import PlatformCalibration, fit_platform
 from solvers.methods import Predict
-from solvers.noise.reasons import Reason
+from solvers.noise.diagnosis import NAMES
 from solvers.surveys.mapping.maps import SurveyMap, map_survey
 from twin.bench.bench import Bench
 from twin.numerics.arrays import Floats
@@ -27,8 +27,8 @@ def survey_method(bench: Bench, calibration: xr.Dataset | None = None) -> Predic
         fits = [
             fit_platform(total, vector, time) for total in readings_of(bench, flight, surveyor).T
         ]
-        if doubt := next((fit.reason for fit in fits if not fit.ok), ""):
-            raise InputError(f"{bench.name}: in the calibration flight, {doubt}")
+        if reason := next((fit.reason for fit in fits if not fit.ok), ""):
+            raise InputError(f"{bench.name}: in the calibration flight, {reason}")
         platforms = [fit.calibration for fit in fits]
 
     def mapped(run: xr.Dataset) -> SurveyMap:
@@ -98,6 +98,5 @@ def _answers(maps: list[SurveyMap]) -> dict[str, Any]:
         for index, target in enumerate(survey.targets):
             for name, values in answers.items():
                 values[run, index] = getattr(target, name)
-            ok[run, index] = target.ok
-            reason[run, index] = "" if target.ok else Reason(target.code).name.lower()
+            ok[run, index], reason[run, index] = target.ok, NAMES[target.code]
     return answers | {"ok": ok, "reason": reason.astype(str)}

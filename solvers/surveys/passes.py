@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import Rotation, Slerp
 
 from solvers.dipole.layout import Layout
 from solvers.dipole.models import dipole_readings
@@ -13,21 +13,20 @@ from solvers.noise.clipping import clipped
 from solvers.noise.diagnosis import Diagnosis, Linearised, Rival, diagnose
 from solvers.noise.matrices import solve_damped
 from solvers.noise.model import UNKNOWN, Noise
-from solvers.noise.reasons import Reason, implausible
+from solvers.noise.reasons import RICHER_MODEL, UNEVEN_PASS, Reason, implausible
 from solvers.optimise.fit import fit_model
-from twin.bench.display import fit_html
+from solvers.results import Explained, Shown
 from twin.numerics.arrays import Bools, Floats
 from twin.schema.errors import InputError
 
 _FEWEST_SAMPLES = 12
 _MOST_DERIVATIVES = 4_000_000  # A longer record is thinned: to 74,000 samples for one sensor.
 _LONGEST_LAG = 0.25  # s
-_UNEVEN = 0.1  # The share of a source's peak that the room and the tracking may leave as a pattern.
 _FAINT = "the best dipole is too faint to tell from the room's unevenness"
 
 
 @dataclass(frozen=True)
-class PassFit:
+class PassFit(Explained, Shown):
     """The dipole that fits best, in the world's frame; it was found only if `ok`."""
 
     position: Floats
@@ -49,21 +48,8 @@ class PassFit:
     reason: str
 
     @property
-    def ok(self) -> bool:
-        return not self.reason
-
-    @property
     def position_error(self) -> float:
         return float(np.sqrt(np.trace(self.covariance[:3, :3])))
-
-    def _repr_html_(self) -> str:
-        columns = {
-            "position (m)": self.position,
-            "standard error (m)": self.position_error,
-            "moment (A·m²)": self.moment,
-            "reason": self.reason,
-        }
-        return fit_html("Pass fit", self.ok, columns)
 
 
 @dataclass(frozen=True)
@@ -72,18 +58,13 @@ class _Path:
 
     times: Floats
     positions: Floats
-    rotations: Rotation
+    rotations: Slerp
     mounts: Floats
 
     def at(self, times: Floats) -> tuple[Floats, Floats]:
         """Each sensor's position (sample, sensor, 3), and the rotation matrices to the world."""
-        index = np.clip(np.searchsorted(self.times, times) - 1, 0, len(self.times) - 2)
-        share = ((times - self.times[index]) / np.diff(self.times)[index])[:, None].clip(0, 1)
-        centres = self.positions[index] + share * np.diff(self.positions, axis=0)[index]
-        quaternions = self.rotations.as_quat()
-        before, after = quaternions[index], quaternions[index + 1]
-        after = after * np.where((before * after).sum(axis=1, keepdims=True) < 0, -1, 1)
-        matrices = Rotation.from_quat(before + share * (after - before)).as_matrix()
+        centres = np.column_stack([np.interp(times, self.times, it) for it in self.positions.T])
+        matrices = self.rotations(np.nan_to_num(times).clip(*self.times[[0, -1]])).as_matrix()
         return centres[:, None] + self.mounts @ matrices.mT, matrices
 
 
@@ -148,7 +129,7 @@ def _diagnosis(
     signal = problem.without_background()[:, -1]
     change, peak = best.residual - pair.residual, np.abs(signal).max()
     # A second dipole that leaves most of the residual is only a part of the room's unevenness.
-    size = np.abs(change).max() / peak if pair.cost < best.cost / 2 else _UNEVEN
+    size = np.abs(change).max() / peak if pair.cost < best.cost / 2 else UNEVEN_PASS
     nearer = np.linalg.norm(pair.positions - best.positions, axis=2).argmin()
     moved = pair.positions[0, nearer] - best.positions[0, 0]
     shift = moved @ solve_damped(best.inverse[0, -3:, -3:], moved)
@@ -164,7 +145,7 @@ def _diagnosis(
         },
         flags={Reason.IMPLAUSIBLE: implausible("ambient field", np.linalg.norm(background))},
         misfit=np.sqrt(best.cost / signal.size) / peak,
-        tolerance=_UNEVEN,
+        tolerance=UNEVEN_PASS,
     )
 
 
@@ -215,8 +196,8 @@ def _lag(path: _Path, values: Floats) -> float:
         scale=[1, *[size] * 6],
         robust=True,
     )
-    lag = float(fit.parameters[0])
-    return lag if 5 * fit.error[0] < abs(lag) < _LONGEST_LAG else 0.0
+    lag, is_clear = float(fit.parameters[0]), fit.interval(1 - RICHER_MODEL)[0].prod() > 0
+    return lag if is_clear and abs(lag) < _LONGEST_LAG else 0.0
 
 
 def _checked(
@@ -254,8 +235,8 @@ def _checked(
             f"too few samples: a pass needs {_FEWEST_SAMPLES} in motion that have a pose and a "
             f"reading, got {used.sum()}"
         )
-    path = _Path(times[used], centres[used], Rotation.from_quat(quaternions[used]), places)
-    return path, values[used], used
+    rotations = Slerp(times[used], Rotation.from_quat(quaternions[used]))
+    return _Path(times[used], centres[used], rotations, places), values[used], used
 
 
 def _under_way(centres: Floats) -> Bools:

@@ -12,7 +12,7 @@ from solvers.noise.clipping import clipped
 from solvers.noise.diagnosis import Linearised, p_value
 from solvers.noise.reasons import RICHER_MODEL, Reason, implausible
 from solvers.optimise.fit import ModelFit, fit_model
-from twin.bench.display import fit_html
+from solvers.results import Explained, Shown
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
 
@@ -27,7 +27,7 @@ _WORDS = {
 
 
 @dataclass(frozen=True)
-class ProfileFit:
+class ProfileFit(Explained, Shown):
     """Lengths are in m and fields in T. Each interval is at 95%, and takes the model as right."""
 
     position: float
@@ -46,22 +46,9 @@ class ProfileFit:
     reason: str
     _curve: "partial[Floats]"
 
-    @property
-    def ok(self) -> bool:
-        return not self.reason
-
     def predict(self, along: ArrayLike) -> Floats:
         """The fitted total field at any places along the line."""
         return self._curve(np.asarray(along, dtype=np.float64).ravel()).reshape(np.shape(along))
-
-    def _repr_html_(self) -> str:
-        columns = {
-            "position (m)": self.position,
-            "depth (m)": self.depth,
-            "its 95% interval (m)": self.depth_interval,
-            "reason": self.reason,
-        }
-        return fit_html("Profile fit", self.ok, columns)
 
 
 def fit_profile(along: ArrayLike, total: ArrayLike, *, length: float = 0.0) -> ProfileFit:

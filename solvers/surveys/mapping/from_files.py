@@ -21,9 +21,7 @@ from twin.schema.files import PathLike, writing
 from twin.tables import DEFAULTS, Readings, TableOptions, read_table, write_table
 from twin.tables.times import calendar_times
 
-_USUAL_YEAR = (
-    2025.0  # For a survey with no date: the Earth's field turns by a few degrees a decade.
-)
+_USUAL_YEAR = 2025.0  # For a survey with no date: the field turns by a few degrees a decade.
 _FAR_FROM_IGRF = np.radians(15)
 
 

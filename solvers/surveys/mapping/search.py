@@ -121,8 +121,8 @@ class Search:
     def _is_significant(self, window: Window, gain: float, before: float) -> bool:
         dof = len(window.rows) - window.dipoles.size
         places = max(len(self.site.lines.values) / len(window.rows) * 10, SEARCHED_PLACES)
-        chance = p_value(min(gain, before), 6, before, dof, window.noise.dof)
-        return bool(dof > 6 and chance * places < FALSE_ALARMS[Reason.NO_SOURCE])
+        at_one_place = p_value(min(gain, before), 6, before, dof, window.noise.dof)
+        return bool(dof > 6 and at_one_place * places < FALSE_ALARMS[Reason.NO_SOURCE])
 
     def _refit(self) -> None:
         """Refit the stale dipoles under the present errors, and drop those that are not needed."""

@@ -91,10 +91,8 @@ class Site:
             lots = np.random.default_rng(0).random(len(rows)) * distance**3
             rows = np.sort(rows[np.argpartition(lots, most)[:most]])
         places = self.places[rows]
-        values = (
-            self.lines.values[rows] - self.regional[rows] - self.heading[rows] - self.model[rows]
-        )
-        values += sum(places.tapered(target) for target in targets)
+        values = self.lines.values[rows] - self.regional[rows] - self.heading[rows]
+        values += sum(places.tapered(target) for target in targets) - self.model[rows]
         dipoles = np.reshape([it.dipole for it in targets], (-1, 6))
         depth = max(float(np.mean([it.depth for it in around])), 0.5 * self.lines.spacing)
         return Window(self.lines, rows, places, values, dipoles, depth, self.errors)

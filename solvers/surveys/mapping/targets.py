@@ -7,7 +7,7 @@ import numpy as np
 
 from solvers.noise.diagnosis import diagnose
 from solvers.noise.model import UNKNOWN
-from solvers.noise.reasons import PLAUSIBLE, TOLERANCE, Reason, words
+from solvers.noise.reasons import TOLERANCE, Reason, implausible, words
 from solvers.surveys.mapping.window import Window, with_prior
 from twin.numerics.arrays import Floats
 
@@ -25,7 +25,7 @@ class Target:
     peak: float
     """T: its largest anomaly among the readings."""
     code: int
-    """The `Reason` for doubt, or 0."""
+    """The `Reason` why it is not `ok`, or 0."""
 
     @property
     def ok(self) -> bool:
@@ -57,7 +57,7 @@ def judged(window: Window, wanted: list[int], shared_error: Floats) -> Iterator[
         nearest = np.linalg.norm(window.places.points - dipole[:3], axis=1).min()
         flags = {
             Reason.LOOSE: np.any((dipole[:3] <= low) | (dipole[:3] >= high)),
-            Reason.IMPLAUSIBLE: np.linalg.norm(dipole[3:]) > PLAUSIBLE["moment"][1],
+            Reason.IMPLAUSIBLE: implausible("moment", np.linalg.norm(dipole[3:])),
         }
         looseness = np.sqrt([np.trace(covariance[:3, :3])]) / nearest
         peak = float(np.abs(window.places.anomaly(dipole)).max())

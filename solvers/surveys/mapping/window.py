@@ -186,9 +186,13 @@ class Window:
         levels = 1.0 * (np.unique(line)[:, None] == line)
         # Where lines lie close, fewer knots on each keep the work within bounds.
         drifts = _tents(along / (self.depth * max(1, len(levels) / 16)))
-        slopes, one = self._derivatives.sum(axis=0), np.ones((1, len(line)))
+        gradient, one = self._derivatives.sum(axis=0), np.ones((1, len(line)))
         grounds = [self._ground(scale * self.lines.spacing) for scale in _CLUTTER_SCALES]
-        return [(levels, one), (drifts, one), (drifts, slopes[:2]), (drifts, slopes[2:]), *grounds]
+        return [
+            (levels, one),
+            *((drifts, it) for it in (one, gradient[:2], gradient[2:])),
+            *grounds,
+        ]
 
     def _ground(self, scale: float) -> tuple[Floats, Floats]:
         """Bumps of about this width. In a wide window, fewer and lower ones stand for them."""

@@ -159,7 +159,9 @@ def test_a_real_track_with_a_wrong_sign_or_unit_exits_with_1(cli, real, signs, u
     table[CHANNELS] *= np.tile(signs, 16)
     Path("sensors.csv").write_text((real / "sensors.csv").read_text().replace("_mm", unit))
     outcome = locate_table(cli, table, "sensors.csv")
-    assert (outcome.status, message in outcome.err) == (1, True)
+    assert (outcome.status, any(outcome.json["ok"])) == (1, False)
+    assert message in outcome.err
+    assert signs[2] > 0 or all(message in reason for reason in outcome.json["reason"])
 
 
 def test_two_real_magnets(cli, real):

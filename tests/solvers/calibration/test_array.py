@@ -43,6 +43,8 @@ def test_wrong_poses_one_pose_and_a_dead_axis_fail(built):
     assert "sensor 5 reads nothing" in fit_array(BOARD, readings, position, moment).reason
     with pytest.raises(InputError, match="too few poses"):
         fit_array(BOARD, readings[:5], position[:5], moment[:5])
+    with pytest.raises(InputError, match="each of 16 sensors, got 2"):
+        fit_array(BOARD, *built[1], names=["a", "b"])
 
 
 def test_a_distant_sensor_whose_residual_is_all_noise_spoils_nothing():

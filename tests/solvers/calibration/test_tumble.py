@@ -125,3 +125,13 @@ def test_level_turns_give_the_horizontal_and_leave_the_vertical_unknown(cli, tur
         np.testing.assert_allclose(done.json["offset"][:2], [15, 7], atol=0.06)
         gains = np.diag(done.json["matrix"])
         assert (gains[1] / gains[0], gains[2]) == pytest.approx((20 / 18, 1), abs=0.005)
+
+
+def test_clipped_rows_do_not_flatten_the_ring_of_level_turns(rng, tmp_path):
+    heading = np.linspace(0, 4 * np.pi, 400)
+    ring = np.c_[15 + 20 * np.cos(heading), 7 + 18 * np.sin(heading), np.full(400, -20)]
+    np.savetxt(tmp_path / "drive.txt", (ring + rng.normal(0, 0.4, ring.shape)).clip(-31, 31))
+    with pytest.warns(UserWarning, match="the sensor clips"):
+        fit = calibrate_tumble(tmp_path / "drive.txt")
+    assert (fit.ok, fit.model) == (True, "level")
+    assert np.linalg.norm(fit.offset[:2] - [15, 7]) < 3 * fit.offset_error < 0.4
