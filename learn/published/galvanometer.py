@@ -62,7 +62,7 @@ class NeedleNetwork(Network):
 
 
 @dataclass(frozen=True)
-class Trained:
+class Candidate:
     network: NeedleNetwork
     history: History
 
@@ -90,7 +90,7 @@ def train_needle_network(
     depth: int = 3,
     activation: Activation = "tanh",
     recipe: Recipe = RECIPE,
-) -> Trained:
+) -> Candidate:
     """Train on rows of `table_of`, standardised by the training rows alone."""
     with seeded(recipe.seed):
         network = NeedleNetwork(bench, inputs, depth, activation)
@@ -98,7 +98,9 @@ def train_needle_network(
     network.mean.copy_(torch.tensor(training.mean(axis=0)))
     network.spread.copy_(torch.tensor(np.where(spread > 0, spread, 1)))  # One coil: N is constant.
     examples, watched = network.examples(training), network.examples(validation)
-    return Trained(network, fit(network, _loss, examples, recipe, validation=watched, device="cpu"))
+    return Candidate(
+        network, fit(network, _loss, examples, recipe, validation=watched, device="cpu")
+    )
 
 
 def search(
@@ -108,7 +110,7 @@ def search(
     depths: Sequence[int] = DEPTHS,
     recipe: Recipe = RECIPE,
     progress: Callable[[int, int], None] | None = None,
-) -> list[Trained]:
+) -> list[Candidate]:
     """Model C with each activation and depth, the one with the best validation R² first."""
     shapes, trained = list(product(get_args(Activation), depths)), []
     for activation, depth in shapes:

@@ -45,14 +45,15 @@ class FluxNetwork(Network):
 
     def answer(self, recording: xr.Dataset, calibration: xr.Dataset | None) -> xr.Dataset:
         tensors = _in_microtesla(flux_tensor(self.bench, recording))
-        chances = torch.cat([self(part) for part in tensors.split(256)]).softmax(dim=1).numpy()
-        return xr.Dataset({"class": ("run", thresholded(chances, self.threshold))})
+        logits = torch.cat([self(part) for part in tensors.split(256)])
+        classes = thresholded(logits.softmax(dim=1).numpy(), self.threshold)
+        return xr.Dataset({"class": ("run", classes)})
 
 
-def thresholded(chances: Floats, threshold: float = THRESHOLD) -> Floats:
+def thresholded(probabilities: Floats, threshold: float = THRESHOLD) -> Floats:
     """The class of each row of the targets' probabilities: 0 if none is sure enough."""
-    top = chances.max(axis=1)
-    return np.where(np.isnan(top), np.nan, (chances.argmax(axis=1) + 1) * (top >= threshold))
+    top = probabilities.max(axis=1)
+    return np.where(np.isnan(top), np.nan, (probabilities.argmax(axis=1) + 1) * (top >= threshold))
 
 
 def train_flux_network(

@@ -129,7 +129,7 @@ def regression_metrics(estimates: Floats, targets: Floats) -> dict[str, float]:
     }
 
 
-def _regression(trained: needle.Trained, table: Floats) -> Regression:
+def _regression(trained: needle.Candidate, table: Floats) -> Regression:
     network = trained.network
     return Regression(
         activation=network.settings["activation"],

@@ -314,14 +314,17 @@ def _fresh_trials(
         Trial(
             key="reused placements",
             title="How not to test: the training placements reused",
-            note="Further runs at the grid's placements, as a split by run would give.",
+            note="Further runs at the grid's placements, as a split by run would give. The "
+            "ResNet names its likeliest ball.",
             shown=_SHOWN[:1],
-            results=side_by_side(bench, {"resnet": methods["resnet"]}, reused, stage),
+            results=side_by_side(bench, {"resnet": _forced(methods["resnet"])}, reused, stage),
             control=Control(
                 note="A guess gets exactly a third. With the field off, any more is a leak: the "
                 "network recognises a placement by its clutter.",
                 shown=_SHOWN[:1],
-                results=side_by_side(bench, {"resnet": controls["resnet"]}, reused_off, stage),
+                results=side_by_side(
+                    bench, {"resnet": _forced(controls["resnet"])}, reused_off, stage
+                ),
             ),
         ),
     ]

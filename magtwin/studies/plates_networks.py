@@ -39,7 +39,9 @@ CONDITIONS = {
     "remanence": Condition("Each plate keeps one remanence, 10 times its induced moment", _STRONG),
     "site": Condition("A site field of 2 µT, as in a building", _INDOORS),
     "offsets": Condition("The offset changes by 1 µT between setups", _OFFSETS),
-    FITTED: Condition("All three (fitted to the paper)", _STRONG | _INDOORS | _OFFSETS),
+    FITTED: Condition(
+        "More remanence, site field and offset (fitted to the paper)", _STRONG | _INDOORS | _OFFSETS
+    ),
 }
 
 _WHOLE_TURN = {"rig.length_m": "off", "rig.start_rad": -np.pi, "sources.plate.along_m": 2 * np.pi}

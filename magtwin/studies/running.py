@@ -57,7 +57,8 @@ def study_networks(
     """Train a study's networks, or `only` those whose names match one of these patterns.
 
     Networks and checkpoints are kept in `folder`, so that the same call goes on after a break.
-    `workers` networks train at a time: by default one on each core, or one in all at `quick` size.
+    `workers` networks train at a time: by default one on each core, as far as memory allows, or
+    one in all at `quick` size.
     """
     trainings = _module(name, size).trainings(size, seed)
     if workers is not None:

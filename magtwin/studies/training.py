@@ -15,11 +15,13 @@ from learn.model import CARD
 from magtwin.studies.sizes import Progress, Stage
 from magtwin.validation.validate import Validation
 from twin.schema.errors import InputError, suggestion
+from twin.schema.memory import free_memory
 
 Fitted: TypeAlias = tuple[learn.Network, learn.History]
 
 _CHECKPOINT = "checkpoint.safetensors"
 _NOTE = "study"
+_BYTES_A_WORKER = 3e9  # Each simulates its own data, which takes up to 2 GB.
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def train_all(
         for name in trainings
         if name not in starts and not _is_finished(folder / name)
     ]
-    workers = min(workers or joblib.cpu_count(), len(chains))
+    affordable = min(joblib.cpu_count(), int(free_memory() / _BYTES_A_WORKER))
+    workers = min(workers or affordable, len(chains))
     if workers > 1:
         pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
         with stage(f"Training {len(chains)} networks, {workers} at a time") as progress:

@@ -57,7 +57,7 @@ def test_iron_balls(quick):
     assert errors[0] < 0.015
     assert errors[1] < 0.7 * errors[2]
     assert all(accuracy[f"{name} (field off)"] < 0.5 for name in ("resnet", "physics", "network"))
-    assert "resnet (reused placements, field off)" in accuracy
+    assert accuracy["resnet (reused placements, field off)"] > 0.2  # It must always name a ball.
     assert "A leak" not in page
 
 
