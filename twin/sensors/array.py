@@ -141,7 +141,8 @@ class SensorArray(Sensor):
         """(..., head, sensed axis) to (..., head, component)."""
         if self.axes != "total":
             return sensed
-        return np.asarray(np.sqrt(np.square(sensed).sum(axis=-1, keepdims=True)))
+        x, y, z = np.moveaxis(sensed, -1, 0)  # A sum along so short an axis is slow.
+        return np.asarray(np.sqrt(x * x + y * y + z * z)[..., None])
 
     def combined(self, heads: Floats) -> Floats:
         """The heads' readings (..., head, component) as channels (..., channel)."""

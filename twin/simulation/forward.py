@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from twin.bench.bench import Bench
 from twin.bench.draw import Draw
 from twin.bench.placed import PlacedSource
 from twin.bench.settings import Settings
+from twin.motion import RIG
 from twin.motion.frame import place_of
 from twin.motion.move import Move
 from twin.numerics.arrays import Floats, Ints
@@ -34,6 +35,9 @@ from twin.simulation.unknowns import NOISE, SHAKE, Unknowns, Values, is_under, w
 NUDGE = "nudge"
 """`MOUNT.nudge` (row, point, [copy], 6) shifts a frame along the world's axes, and turns it about
 its own. One point serves all."""
+
+UNREAD = ("ambient", RIG, "frames", "sources", "supplies")
+"""The tables of all but the sensors."""
 
 _VALUES_AT_ONCE = 1_000_000
 
@@ -83,6 +87,13 @@ class Commands:
         return np.gradient(self.travel, self.time) if in_order else 0 * self.time
 
 
+class _Split(NamedTuple):
+    """The tables that some keys change the field of, and the field of the rest at the heads."""
+
+    places: set[str]
+    rest: list[Floats]
+
+
 @dataclass(frozen=True)
 class ForwardOperator:
     """A bench's readings at some `commands`, for rows of numbers.
@@ -119,22 +130,50 @@ class ForwardOperator:
     def at(self, commands: Commands) -> Self:
         return replace(self, commands=commands)
 
-    def draw(self, values: Values, rows: int | None = None, sensors: bool = True) -> Draw:
-        """A run for each row of `values`. One with a single row serves all."""
+    def draw(
+        self, values: Values, rows: int | None = None, only: Collection[str] | None = None
+    ) -> Draw:
+        """A run for each row of `values`. One with a single row serves all.
+
+        To save time, `only` may name the tables that will be looked at, such as "sources.magnet"
+        or "sensors". Any other part then stays as it is in the one run that no value has changed.
+        """
+        own, once = self._once.streams, self._once
         rows = rows or _rows(values)
-        own = self.streams or Streams("operator", dict.fromkeys(LEVELS, np.zeros(1, np.int64)))
-        indices = {level: np.repeat(index, rows) for level, index in own.indices.items()}
+        streams = _Unchecked(own.seed, {k: it.repeat(rows) for k, it in own.indices.items()})
         nudges = {k.removesuffix(f".{NUDGE}"): it for k, it in values.items() if k.endswith(NUDGE)}
         numbers = {key: it for key, it in values.items() if not key.endswith(NUDGE)}
-        numbers = {
-            key: it for key, it in numbers.items() if sensors or not key.startswith("sensors.")
+        for mount, nudge in nudges.items():
+            if nudge.shape[1] > 1 and self.bench.frame(mount).is_still:
+                numbers[f"{place_of(mount)}.play"] = np.zeros(3)  # Or one pose would serve all.
+        bench = with_values(self._settled, numbers)
+
+        def wanted(place: str) -> bool:
+            return only is None or place in only or place.partition(".")[0] in only
+
+        def drawn(table: str, draw: Callable[[Any, str], Any]) -> dict[str, Any]:
+            return {
+                name: draw(it, at)
+                if wanted(at := f"{table}.{name}")
+                else getattr(once, table)[name]
+                for name, it in getattr(bench, table).items()
+            }
+
+        frames: dict[str, Any] = once.frames | {
+            name: bench.frame(name).in_runs(streams, name)
+            for name, frame in once.frames.items()
+            if wanted(place_of(name)) and not frame.is_world
         }
-        bench = with_values(self._quiet if sensors else self._unread, numbers)
-        for mount in [it for it, nudge in nudges.items() if nudge.shape[1] > 1]:
-            if bench.frame(mount).is_still:  # Or its pose would be taken once for all points.
-                bench = with_values(bench, {f"{place_of(mount)}.play": np.zeros(3)})
-        draw = _Nudged.of(bench, _Unchecked(own.seed, indices))
-        return replace(draw, nudges=nudges)
+        return _Nudged(
+            streams,
+            bench.ambient.drawn(streams, "ambient") if wanted("ambient") else once.ambient,
+            frames,
+            drawn("sources", lambda it, place: it.in_runs(streams, place, frames[RIG])),
+            drawn("supplies", lambda it, place: it.drawn(streams, place)),
+            drawn("sensors", lambda it, place: it.drawn(streams, place)),
+            once.steps,
+            nudges,
+        )
 
     def read(self, values: Values, sensors: Collection[str]) -> dict[str, Floats]:
         """Each sensor's readings (row, point, channel), in its own unit."""
@@ -145,17 +184,15 @@ class ForwardOperator:
 
     def readings(self, values: Values) -> Floats:
         """The channels of a recording's `B`, (row, point, channel). NaN where a model refuses."""
-        arrays = self.bench.magnetometers | self.bench.lock_ins
-        shape = len(self.commands), sum(it.channel_count for it in arrays.values())
-        return or_nan(self._readings, values, shape)
+        return or_nan(self._readings, values, self._shape)
 
     def _readings(self, values: Values) -> Floats:
-        if self._heads and all(
-            is_under(key, self._beyond_heads) and not key.endswith(NUDGE) for key in values
-        ):
-            blocks = [*map(self._at_heads, self._blocks(values, self.bench.magnetometers))]
-            return (blocks[0] if len(blocks) == 1 else np.concatenate(blocks)) + self._offsets
-        return self._in_full(values)
+        if (split := self._split(frozenset(values))) is None:
+            return self._in_full(values)
+        blocks = [
+            self._at_heads(it, split) for it in self._blocks(values, self.bench.magnetometers)
+        ]
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
     def _blocks(self, values: Values, sensors: Collection[str]) -> Iterator[Values]:
         width = len(self.commands) * sum(self.bench.sensors[name].width for name in sensors)
@@ -188,19 +225,54 @@ class ForwardOperator:
         order = np.argsort(np.argsort(commands.turn, kind="stable"))
         return {name: np.concatenate(it, axis=1)[:, order] for name, it in parts.items()}
 
-    def _at_heads(self, values: Values) -> Floats:
-        draw, columns = self.draw(values, sensors=False), []
-        ambient, (move, once) = draw.ambient_sources(), draw.at_start()
-        for heads in self._heads:
-            probes = Probes(np.tile(heads.points, (len(draw), 1, 1)), once)
-            field = summed(draw, move, ambient, list(draw.sources.values()), probes)
-            columns.append(heads.readings(field))
-        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=-1)
+    def _at_heads(self, values: Values, split: _Split) -> Floats:
+        fields = self._fields(self.draw(values, only=split.places), split.places)
+        columns = [
+            heads.readings(field + rest if rest.any() else field)
+            for heads, field, rest in zip(self._heads, fields, split.rest, strict=True)
+        ]
+        readings = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=-1)
+        return readings + self._offsets if self._offsets.any() else readings
+
+    def _fields(self, draw: Draw, places: Collection[str]) -> list[Floats]:
+        """(row, place, 3) at each of the `_heads`, of the sources and any ambient at `places`."""
+        ambient, (move, once) = (
+            draw.ambient_sources() if "ambient" in places else [],
+            draw.at_start(),
+        )
+        placed = [it for name, it in draw.sources.items() if f"sources.{name}" in places]
+        probes = (Probes(it.points[None].repeat(len(draw), axis=0), once) for it in self._heads)
+        return [summed(draw, move, ambient, placed, it) for it in probes]
+
+    def _split(self, keys: frozenset[str]) -> _Split | None:
+        """None if the keys change the sensors, or if the bench has no `_heads`."""
+        if keys not in self._splits:
+            self._splits[keys] = self._split_anew(keys)
+        return self._splits[keys]
+
+    def _split_anew(self, keys: frozenset[str]) -> _Split | None:
+        if not self._heads or any(
+            key.endswith(NUDGE) or not is_under(key, self._beyond_heads) for key in keys
+        ):
+            return None
+        needs, sources = {"ambient": {"ambient"}}, self.bench.sources
+        for name, it in sources.items():
+            on_path = it.along is not None or f"sources.{name}.along" in keys
+            needs[f"sources.{name}"] = {f"sources.{name}", place_of(it.mount), *[RIG] * on_path}
+        # Iron feels all the others, and frames keep clear of the sources that are kept apart.
+        joint = any(it.source.induced or it.apart is not None for it in sources.values())
+        touched = {key.rpartition(".")[0] for key in keys}
+        places = {place for own in needs.values() if joint or own & touched for place in own}
+        return _Split(places, self._fields(self._once, set(needs) - places))
+
+    @cached_property
+    def _splits(self) -> dict[frozenset[str], _Split | None]:
+        return {}
 
     @cached_property
     def _heads(self) -> list[Heads]:
         """Empty unless all sources are steady and still, and all sensors linear magnetometers."""
-        draw, arrays, instants = self.draw({}), self.bench.magnetometers, self.commands.for_rows(1)
+        draw, arrays, instants = self._once, self.bench.magnetometers, self.commands.for_rows(1)
         bends = ("range", "gain_temperature")
         if (
             self.bench.lock_ins
@@ -222,12 +294,30 @@ class ForwardOperator:
 
     @cached_property
     def _offsets(self) -> Floats:
-        bare = self.with_sources({})
-        return bare._in_full({}) - bare._at_heads({})
+        fields = self._fields(self._once, ["ambient"])
+        sensed = [heads.readings(it) for heads, it in zip(self._heads, fields, strict=True)]
+        return self.with_sources({})._in_full({}) - np.concatenate(sensed, axis=-1)
 
     @cached_property
-    def _unread(self) -> Bench:
-        return self._quiet.replace(sensors={})
+    def _shape(self) -> tuple[int, int]:
+        arrays = self.bench.magnetometers | self.bench.lock_ins
+        return len(self.commands), sum(it.channel_count for it in arrays.values())
+
+    @cached_property
+    def _once(self) -> Draw:
+        """The one run that no value has changed."""
+        own = self.streams or Streams("operator", dict.fromkeys(LEVELS, np.zeros(1, np.int64)))
+        return Draw.of(self._quiet, _Unchecked(own.seed, own.indices))
+
+    @cached_property
+    def _settled(self) -> Bench:
+        """With what `_once` drew jointly for several sources, so that each can be drawn alone."""
+        sources = dict(self._quiet.sources)
+        for name, drawn in self._once.sources.items():
+            place = {} if drawn.apart is None else {"position": drawn.source.position}
+            source = sources[name].source.replace(**place)
+            sources[name] = sources[name].replace(source=source, present=drawn.present)
+        return self._quiet.replace(sources=sources)
 
     @cached_property
     def _quiet(self) -> Bench:

@@ -1,5 +1,7 @@
 """Averaging a run's samples into stations: places on the path, or sweeps."""
 
+import math
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -11,6 +13,7 @@ from twin.numerics.samples import dense
 from twin.schema.errors import InputError
 from twin.simulation.nominal import measured_travel
 
+_VALUES_AT_ONCE = 30_000
 _SMOOTHING = 0.15  # s. A stage's surge is much slower, and a range finder's noise is white.
 
 
@@ -59,30 +62,47 @@ def averaged(values: ArrayLike, place: Floats, count: int) -> Floats:
 
     A sample whose `place` (run, sample) lies between two stations is shared between them.
     """
-    return _averaged(dense(np.asarray(values)), dense(place), count)
+    return mean_products(values, [], place, count)[0]
+
+
+def mean_products(values: ArrayLike, waves: list[Floats], place: Floats, count: int) -> Floats:
+    """`averaged`, and then the same of the values times each of the `waves` (run, sample)."""
+    values, place = np.asarray(values), dense(place)
+    factors = dense(np.reshape(waves, (len(waves), *place.shape)))
+    means = np.empty((len(values), count, 1 + len(waves), values.shape[2]))
+    # A recording is often a view. One run of that needs no copy, and a few stay in the cache.
+    size = max(_VALUES_AT_ONCE // max(math.prod(values.shape[1:]), 1), 1)
+    for own in (slice(first, first + size) for first in range(0, len(values), size)):
+        _average(dense(values[own]), dense(factors[:, own]), place[own], means[own])
+    return np.moveaxis(means, 2, 0)
 
 
 @compiled
-def _averaged(values: Floats, place: Floats, count: int) -> Floats:
-    runs, samples, columns = values.shape
-    means = np.empty((runs, count, columns))
-    sums, weights = np.empty((count + 1, columns)), np.empty((count + 1, columns))
+def _average(values: Floats, waves: Floats, place: Floats, means: Floats) -> None:
+    runs, count, terms, columns = means.shape
+    sums, weights = np.empty((count + 1, terms, columns)), np.empty((count + 1, columns))
+    row, known = np.empty(columns), np.empty(columns)
     for run in range(runs):
         sums[:], weights[:] = 0.0, 0.0
-        for sample in range(samples):
-            if not 0 <= place[run, sample] < count:
+        for sample in range(values.shape[1]):
+            at = place[run, sample]
+            for wave in range(terms - 1):
+                at += 0 * waves[wave, run, sample]
+            if not 0 <= at < count:
                 continue
-            below = int(place[run, sample])
-            share = place[run, sample] - below
             for column in range(columns):
                 value = values[run, sample, column]
-                known = 1.0 if value - value == 0 else 0.0
-                value = value if known else 0.0
-                sums[below, column] += (1 - share) * value
-                weights[below, column] += (1 - share) * known
-                sums[below + 1, column] += share * value
-                weights[below + 1, column] += share * known
-        for station in range(count):
-            for column in range(columns):
-                means[run, station, column] = sums[station, column] / weights[station, column]
-    return means
+                known[column] = 1.0 if value - value == 0 else 0.0
+                row[column] = value if value - value == 0 else 0.0
+            for station in range(int(at), int(np.ceil(at)) + 1):
+                share = 1 - abs(at - station)
+                for column in range(columns):
+                    weights[station, column] += share * known[column]
+                for term in range(terms):
+                    factor = share * waves[term - 1, run, sample] if term else share
+                    for column in range(columns):
+                        sums[station, term, column] += factor * row[column]
+        for station, term, column in np.ndindex(count, terms, columns):
+            means[run, station, term, column] = (
+                sums[station, term, column] / weights[station, column]
+            )

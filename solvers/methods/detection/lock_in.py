@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from solvers.methods.detection.averaging import averaged
+from solvers.methods.detection.averaging import mean_products
 from twin.numerics.arrays import Floats
+from twin.numerics.sines import sine
 from twin.schema.errors import InputError
 
 Phasors = NDArray[np.complex128]
@@ -29,9 +30,10 @@ def lock_in(values: ArrayLike, time: ArrayLike, frequency: float) -> Phasors:
 
 def phasors(values: Floats, time: Floats, frequency: float, place: Floats, count: int) -> Phasors:
     """`lock_in` within each station, as (run, station, channel)."""
-    phase = 2 * np.pi * frequency * time
-    cosine, sine = regressed(values, [np.cos(phase), np.sin(phase)], place, count)
-    return cosine - 1j * sine
+    turns = frequency * time.ravel()
+    waves = [sine(turns + lead).reshape(time.shape) for lead in (0.25, 0)]
+    in_phase, quadrature = regressed(values, waves, place, count)
+    return in_phase - 1j * quadrature
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -39,20 +41,16 @@ def regressed(values: Floats, waves: list[Floats], place: Floats, count: int) ->
     """The multiple (run, station, channel) of each of one or two `waves` (run, sample)."""
     # Where nothing is lost, all channels share the waves' own moments.
     lost = np.isnan(values @ np.zeros(values.shape[2])) & np.isfinite(place)
-    present = 1 + 0 * values if lost.any() else np.ones((1, 1, 1))
-
-    def mean(values: Floats) -> Floats:
-        return averaged(values, place, count)
-
-    columns = [wave[..., None] * present for wave in waves]
-    centres, level = [mean(column) for column in columns], mean(values)
-    pairs = list(zip(columns, centres, strict=True))
-    right = [mean(column * values) - centre * level for column, centre in pairs]
-    normal = [[mean(a * b) - mean_a * mean_b for b, mean_b in pairs] for a, mean_a in pairs]
+    present = 1 + 0 * values if lost.any() else np.ones((*place.shape, 1))
+    level, *products = mean_products(values, waves, place, count)
+    squares = [a * b for at, a in enumerate(waves) for b in waves[at:]]
+    moments = mean_products(present, [*waves, *squares], place, count)[1:]
+    centres, normal = moments[: len(waves)], moments[len(waves) :]
+    right = products - centres * level
+    normal -= [a * b for at, a in enumerate(centres) for b in centres[at:]]
     if len(waves) == 1:
-        varies = normal[0][0] > 1e-12 * centres[0] ** 2
-        return [np.where(varies, right[0] / normal[0][0], np.nan)]
-    (a, b), (_, d) = normal
+        return [np.where(normal[0] > 1e-12 * centres[0] ** 2, right[0] / normal[0], np.nan)]
+    a, b, d = normal
     determinant = np.where(a * d - b * b > 1e-9, a * d - b * b, np.nan)
     return [
         (d * right[0] - b * right[1]) / determinant,

@@ -23,7 +23,7 @@ from twin.motion import GROUND, RIG
 from twin.motion.frame import place_of
 from twin.numerics.arrays import Bools, Floats, Ints
 from twin.schema.errors import InputError
-from twin.simulation.forward import Commands, ForwardOperator, or_nan, with_values
+from twin.simulation.forward import UNREAD, Commands, ForwardOperator, or_nan, with_values
 from twin.simulation.shake import usual_commands
 from twin.simulation.unknowns import (
     Unknowns,
@@ -178,7 +178,8 @@ class Model:
     def _together(self, given: Values) -> Floats:
         own = {key: it for key, it in given.items() if key in self._in_base}
         base = self._without(own) if own else self._usual_base
-        return self.observer.reduced(self._read(given) - base)
+        readings = self._read(given)
+        return self.observer.reduced(readings - base if np.any(base) else readings)
 
     @cached_property
     def coarse(self) -> Self:
@@ -205,7 +206,7 @@ class Model:
         shape = (1 if commands is None else len(commands), len(sensors or self.bodies), 3, 3)
 
         def found(given: Values) -> Floats:
-            draw = self.operator.draw(given, sensors=bool(sensors))
+            draw = self.operator.draw(given, only=None if sensors else UNREAD)
             instants = draw.at_start() if commands is None else commands.for_rows(len(draw))
             each = [*whereabouts.of_sources(draw, self.bodies, *instants).values()]
             each += [whereabouts.of_sensor(draw, name, *instants) for name in sensors]
@@ -220,7 +221,7 @@ class Model:
         """(row, item, 3): the positions of `poses`, or else each number followed by zeros."""
         if self.question.targets and not self.bodies:
             return self.poses(given, commands)[:, :, 0]
-        draw = self.operator.draw(given, sensors=not self.bodies)
+        draw = self.operator.draw(given, only=UNREAD if self.bodies else None)
         if not self.bodies:
             numbers = np.stack([it.of(draw) for it in self.question.numbers], axis=1)
             return np.pad(numbers[..., None], [(0, 0), (0, 0), (0, 2)])

@@ -65,6 +65,30 @@ def test_the_short_cut_for_fixed_sensors_changes_nothing(changes):
     )
 
 
+@pytest.mark.parametrize(
+    "key", ["sources.magnet.position", "frames.shelf.position", "ambient.shift"]
+)
+@pytest.mark.parametrize("apart", [{}, {"apart_mm": 5}])
+def test_what_a_key_leaves_alone_is_still_read(key, apart):
+    place = {"uniform": [[40, 0, 0], [50, 9, 9]], "per": "run"}
+    other = {"kind": "dipole", "moment_Am2": [1, 0, 0], "position_mm": place, "count": 2}
+    bench = DIPOLE.changed(
+        {
+            "frames.shelf": {"kind": "fixed", "position_mm": [0, 30, 0]},
+            "sources.other": other | {"mount": "shelf"},
+            "sources.third": other | apart,
+            "ambient.field_uT": [0, 0, 50],
+        }
+    )
+    streams = bench.draw([3]).streams
+    operator = ForwardOperator(bench, Commands(*np.zeros((3, 1))), streams)
+    given = {key: np.array([[0.01, 0.02, -0.04], [0, 0, -0.06]])}
+    np.testing.assert_allclose(
+        operator.readings(given), operator.read(given, ["pair"])["pair"], rtol=1e-12
+    )
+    np.testing.assert_allclose(operator.readings({}), twin.simulate(bench, [3]).B, rtol=1e-12)
+
+
 def test_the_jacobian_is_that_of_a_dipole_on_its_axis():
     unknowns = Unknowns.of(DIPOLE)
     operator = ForwardOperator.steady(DIPOLE, Commands(*np.zeros((3, 1))), unknowns)
