@@ -17,12 +17,16 @@ from solvers.methods.model.background import Background, EmptyTwin
 from solvers.methods.model.model import Model
 from solvers.noise.reasons import Reason
 from solvers.optimise.rows import in_blocks
+from twin.compiled import compiled
 from twin.numerics.arrays import Floats, Ints
 from twin.schema.errors import InputError
 from twin.simulation.nominal import carrier_pose
 
 _DRAWS_PER_CLASS = 12_000
 _LABEL_STEPS = 2000
+_BEYOND = (
+    2.6  # Deviations outside all draws, which a target on their very edge shows 1 in 200 times.
+)
 _RUNS_AT_ONCE = 64
 _POSE = ("position", "moment", "covariance")
 _STEP = 0.01  # Of a cell's spread.
@@ -54,23 +58,23 @@ class Classifier:
         self._empty_share = float(np.mean(drawn == 0))
         self._cells, families = families_of(model, x, drawn)
         self._templates = Templates(families)
+        self._range = x.min(axis=0), x.max(axis=0)
+        self._varies = (abs(self._cells.spread) > 1e-6).any(axis=(0, 1))
         self._labels = None if model.question.margin is None else _Labels(model, self._cells)
 
     def predict(
         self, background: Background, recording: xr.Dataset, start: object = None
     ) -> Answers:
-        (residuals, clipped), cells = background.residuals(recording), len(self._cells.draws)
+        (residuals, clipped), spread = background.residuals(recording), self._cells.spread
+        steps = np.zeros((len(residuals), 0), np.int64)
+        if self._labels:
+            steps = self._labels.steps(smoothed_travel(self._asked.model.bench, recording))
         # A run with no readings keeps these NaN.
-        nothing = self._weighed(
-            Matches(
-                np.zeros((1, cells)),
-                np.zeros((1, *self._cells.spread.shape[:2])),
-                np.zeros(1, bool),
-                np.eye(self._cells.spread.shape[1])[None],
-            )
-        )
+        ratios, shifts = np.zeros((1, len(spread))), np.zeros((1, *spread.shape[:2]))
+        nothing = Matches(ratios, shifts, np.zeros(1, bool), np.eye(spread.shape[1])[None])
         answers: Answers = {
-            key: np.repeat(np.nan * it, len(residuals), 0) for key, it in nothing.items()
+            key: np.repeat(np.nan * it, len(residuals), 0)
+            for key, it in self._weighed(nothing, steps[:1]).items()
         }
         for rows, whitening in background.groups(residuals, recording["length"].values):
             if "filter" not in whitening.kept:
@@ -80,20 +84,20 @@ class Classifier:
                 whitening.kept["filter"] = matched
             for some in in_blocks(rows, _RUNS_AT_ONCE):
                 matches = whitening.kept["filter"](residuals[some][:, whitening.present])
-                for key, values in self._weighed(matches).items():
+                for key, values in self._weighed(matches, steps[some]).items():
                     answers[key][some] = values
         shares, x = answers["probabilities"], answers.pop("x")
-        code = np.select([np.isnan(x[:, 0]), answers["ok"] == 0], [Reason.MISSING, Reason.EXCESS])
+        code = np.nan_to_num(answers.pop("code"), nan=Reason.MISSING).astype(np.int64)
         answers |= self._asked.verdict(code, 0 * code - 1, clipped)
         answers["class"] = shares.argmax(axis=1) + 0 * shares[:, 0]
         there = np.repeat(self._asked.model.in_turn(1), len(x), axis=0)
         poses = self._asked.of_runs(x, there, answers["covariance"], recording)
         answers |= {key: (poses[key].T + 0 * x[:, 0]).T for key in _POSE}
         if self._labels:
-            answers |= self._labels.at_samples(answers.pop("cover"), shares[:, 0], recording)
+            answers |= decided_labels(answers.pop("at_samples"), shares[:, 0])
         return answers
 
-    def _weighed(self, matches: Matches) -> Answers:
+    def _weighed(self, matches: Matches, steps: Ints) -> Answers:
         cells = self._cells
         log_shares = matches.log_ratio + np.log(cells.share)
         evidence = logsumexp(log_shares, axis=1)
@@ -102,19 +106,24 @@ class Classifier:
         shares = expit(odds)[:, None] * (weights @ np.eye(self.classes)[cells.classes])
         shares[:, 0] = expit(-odds)
         each = cells.x + (matches.shift.swapaxes(0, 1) @ cells.spread).swapaxes(0, 1)
-        x, spread = (weights[:, None] @ each)[:, 0], cells.spread[matches.log_ratio.argmax(axis=1)]
-        apart = each - x[:, None]
+        x, best = (weights[:, None] @ each)[:, 0], log_shares.argmax(axis=1)
+        apart, spread = each - x[:, None], cells.spread[matches.log_ratio.argmax(axis=1)]
+        # Within the likeliest cell, and between the cells.
+        covariance = spread.mT @ matches.covariance @ spread
+        covariance += apart.mT @ (weights[..., None] * apart)
+        beyond = abs(x - x.clip(*self._range)) > _BEYOND * np.sqrt(np.einsum("rii->ri", covariance))
+        unlike = ((beyond & self._varies).any(axis=1) | matches.strained) & (odds > 0)
         answers = {
             "probabilities": shares,
-            "ok": matches.explained,
+            "code": np.select([~matches.explained, unlike], [Reason.EXCESS, Reason.PRIOR]),
             "evidence": evidence - np.log1p(-self._empty_share),
-            "x": x,
-            # Of x: within the likeliest cell, and between the cells.
-            "covariance": spread.mT @ matches.covariance @ spread
-            + apart.mT @ (weights[..., None] * apart),
+            # What a class fixes, such as its size, is the likeliest's. No body has the mean of two.
+            "x": np.where(self._varies, x, cells.x[best]),
+            "covariance": covariance,
         }
         if self._labels:
-            answers["cover"] = self._labels.cover(weights * expit(odds)[:, None], matches.shift)
+            weights *= expit(odds)[:, None]
+            answers["at_samples"] = self._labels.shares(weights, matches.shift, steps)
         return answers
 
 
@@ -137,23 +146,34 @@ class _Labels:
         first, *moved = (it.sources[model.bodies[0]].source.position for it in draws)
         self._gains = np.vecdot(np.subtract(moved, first), ahead - behind).T / (2e-4 * _STEP)
 
-    def cover(self, weights: Floats, shift: Floats) -> Floats:
-        """(run, class, step along the path), from each cell's weight and the shift in it."""
+    def shares(self, weights: Floats, shift: Floats, steps: Ints) -> Floats:
+        """(run, sample, class), from each cell's weight and shift, and each sample's step."""
         along = self._along + np.einsum("rti,ti->rt", shift, self._gains)
-        shape = (len(weights), self._classes, _LABEL_STEPS + 2)
-        rows = (np.arange(len(weights))[:, None] * self._classes + self._class_of) * shape[2]
-        begin, end = (
-            np.bincount((rows + self._step(edge, 1)).ravel(), weights.ravel(), np.prod(shape))
-            for edge in (along - self._reach, along + self._reach)
-        )
-        return np.asarray((begin - end).reshape(shape).cumsum(axis=2).clip(0, 1))
+        begin, end = (self.steps(along + side * self._reach, beyond=1) for side in (-1, 1))
+        return _covered(weights, self._class_of, begin, end, steps, self._classes)
 
-    def at_samples(self, cover: Floats, empty: Floats, recording: xr.Dataset) -> Answers:
-        steps = self._step(smoothed_travel(self._bench, recording), 0)
-        shares = np.take_along_axis(cover, steps[:, None], axis=2).swapaxes(1, 2)
-        shares[..., 0] = np.maximum(1 - shares.sum(axis=2), 0)
-        return decided_labels(shares, empty)
-
-    def _step(self, travel: Floats, beyond: int) -> Ints:
+    def steps(self, travel: Floats, beyond: int = 0) -> Ints:
         steps = np.round(np.nan_to_num(travel) / path_length(self._bench) * _LABEL_STEPS)
         return np.asarray(steps.clip(0, _LABEL_STEPS + beyond), np.int64)
+
+
+@compiled
+def _covered(
+    weights: Floats, class_of: Ints, begin: Ints, end: Ints, steps: Ints, classes: int
+) -> Floats:
+    """Each cell adds its weight to its class from the step `begin` to `end`. The rest is none."""
+    shares, cover = np.empty((*steps.shape, classes)), np.empty((_LABEL_STEPS + 2, classes))
+    for run in range(len(weights)):
+        cover[:] = 0
+        for cell, number in enumerate(class_of):
+            cover[begin[run, cell], number] += weights[run, cell]
+            cover[end[run, cell], number] -= weights[run, cell]
+        for step, number in np.ndindex(_LABEL_STEPS, classes):
+            cover[step + 1, number] += cover[step, number]
+        for sample, step in enumerate(steps[run]):
+            rest = 1.0
+            for number in range(1, classes):
+                shares[run, sample, number] = min(max(cover[step, number], 0.0), 1.0)
+                rest -= shares[run, sample, number]
+            shares[run, sample, 0] = max(rest, 0.0)
+    return shares

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +9,9 @@ from scipy.special import chdtri
 
 from solvers.noise.clutter import Clutter, ClutterFilter
 from solvers.noise.matrices import inverse_roots, span_of
-from twin.compiled import compiled
+from twin.compiled import compiled, inlined
 from twin.numerics.arrays import Bools, Floats
+from twin.numerics.samples import dense
 from twin.schema.errors import InputError
 
 _NEGLIGIBLE = 1e-9  # Of the strongest direction's power, in the span of the signals.
@@ -61,7 +61,15 @@ class Matches:
     explained: Bools
     """(run,): noise and one template, or none, account for the readings."""
     covariance: Floats
-    """(run, freedom, freedom): that of u, under the likeliest template, with the slack."""
+    """(run, freedom, freedom): that of u, under the likeliest template."""
+
+    @property
+    def strained(self) -> Bools:
+        """(run,): even the likeliest template needs a u that is too far out."""
+        shift = self.shift[np.arange(len(self.shift)), self.log_ratio.argmax(axis=1)]
+        return np.asarray(
+            np.vecdot(shift, shift) > _SLACK * chdtri(max(shift.shape[1], 1), _CHANCE)
+        )
 
 
 class MatchedFilter:
@@ -82,7 +90,12 @@ class MatchedFilter:
         powers, mixtures = np.linalg.eigh(mixing @ templates.power @ mixing.T)
         seen = powers >= min(_UNSEEN, 1e-3 * powers[-1])
         self._whitener, self._directions = whitener, directions @ mixtures[:, seen]
-        self._mixing, self._signals = mixtures[:, seen].T @ mixing, templates.signals
+        # A family spans fewer directions than all do, and the work grows as their square.
+        least = min(_UNSEEN, 1e-3 * powers[-1]) / len(templates.signals)
+        self._families = [
+            _factored(it @ (mixing.T @ mixtures[:, seen]), least) for it in templates.signals
+        ]
+        self._freedoms = templates.signals[0].shape[1] - 1
         projection = whitener.T @ self._directions
         errors = [it[:, there] @ projection for it in templates.errors]
         self._errors = [
@@ -107,38 +120,40 @@ class MatchedFilter:
             within, covariance, accounted = self._clutter(white, within)
             within, outside = within[:, None], outside - accounted
         _, _, misfit, nothing = _whitened(within, covariance.copy())
-        ratios, shifts, informations = [], [], []
-        for signals, errors in zip(self._signals, self._errors, strict=True):
+        ratios, shifts, scores = [], [], np.full(len(white), -np.inf)
+        # Under each run's likeliest template: u's spreads, whitened, and how large its errors are.
+        spreads, sizes = np.zeros((len(white), self._freedoms, rank)), np.ones(len(white))
+        for (amounts, basis), errors in zip(self._families, self._errors, strict=True):
             # A family's own errors add to the noise.
             roots, own, energy, likelihood = _whitened(within, covariance + errors)
-            gains, volumes, shift = self._matched(signals, roots, own)
+            bases = basis @ roots.mT
+            gains, volumes, shift = _integrated(amounts, bases @ bases.mT, own @ bases.mT)
             ratios.append(gains + volumes + likelihood[:, None])
-            shifts.append(shift)
-            informations.append(self._information(signals[ratios[-1].argmax(axis=1), 1:], roots))
+            shifts.append(shift.mT)
             misfit = np.minimum(misfit, energy - 2 * gains.max(axis=1))
+            leads = np.flatnonzero(ratios[-1].max(axis=1) > scores)
+            best, powers = ratios[-1][leads].argmax(axis=1), np.square(amounts[0]).sum(axis=0)
+            scores[leads] = ratios[-1][leads, best]
+            spreads[leads] = np.moveaxis(amounts[1:, :, best], 2, 0) @ bases[leads % len(bases)]
+            sizes[leads] = powers[best] / max(powers.mean(), 1e-300)
         explained = misfit < _SLACK * chdtri(rank, _CHANCE)
         allowed = _SLACK**2 * chdtri(max(white.shape[1] - rank, 1), _CHANCE) + _LEAK**2 * inside
-        scores = np.hstack(ratios)
-        nothing = np.maximum(nothing, scores.max(axis=1) - _CERTAIN)
-        family = np.argmax([it.max(axis=1) for it in ratios], axis=0)
+        # A family's errors are those of its usual signal. A stronger one, or a worse fit, has more.
+        variance = _SLACK * np.maximum(np.maximum(sizes, misfit / rank), 1)[:, None, None]
         return Matches(
-            scores - nothing[:, None],
+            np.hstack(ratios) - np.maximum(nothing, scores - _CERTAIN)[:, None],
             np.hstack(shifts),
             explained & (outside < allowed),
-            _SLACK * np.linalg.inv(np.array(informations)[family, np.arange(len(family))]),
+            variance * np.linalg.inv(spreads @ spreads.mT + np.eye(self._freedoms)),
         )
 
-    def _information(self, spreads: Floats, roots: Floats) -> Floats:
-        """The inverse covariance of u, given each run's `spreads` (run, freedom, direction)."""
-        white = spreads @ self._mixing.T @ roots.mT
-        return np.asarray(white @ white.mT + np.eye(white.shape[1]))
 
-    def _matched(
-        self, signals: Floats, roots: Floats, own: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        flat = signals.reshape(-1, signals.shape[2]) @ (roots @ self._mixing).mT
-        white = flat.reshape(len(roots), *signals.shape[:2], -1)
-        return _integrated(white, (flat @ own.mT).reshape(*white.shape[:3], -1))
+def _factored(signals: Floats, least: float) -> tuple[Floats, Floats]:
+    """Amounts (term, k, template) of the k directions in which they have some `least` power."""
+    rows = signals.reshape(-1, signals.shape[2])
+    powers, directions = np.linalg.eigh(rows.T @ rows / len(signals))
+    basis = directions[:, powers >= min(least, powers[-1])]
+    return dense(np.moveaxis(signals @ basis, 0, 2)), basis.T
 
 
 def _whitened(values: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -151,59 +166,75 @@ def _whitened(values: Floats, covariance: Floats) -> tuple[Floats, Floats, Float
 
 
 @compiled
-def _integrated(signals: Floats, products: Floats) -> tuple[Floats, Floats, Floats]:
+def _integrated(amounts: Floats, grams: Floats, pulls: Floats) -> tuple[Floats, Floats, Floats]:
     """For each run and template: the log-likelihood ratio at the most likely u, what integrating
-    over u adds to it, and that u.
+    over u adds to it, and that u as (run, freedom, template).
 
-    `signals` (group, template, term, direction) are whitened means and spreads, and `products`
-    (group, template, term, member) their products with the readings.
+    The means and spreads are `amounts` (term, k, template) of k directions. Whitened, those have
+    the products `grams` (group, k, k) with each other, and `pulls` (group, member, k) with runs.
+    The templates come last throughout, so that each loop over them vectorises.
     """
-    groups, templates, terms, members = products.shape
-    size = terms - 1
-    gains, volumes = np.empty((2, groups * members, templates))
-    shifts = np.empty((groups * members, templates, size))
-    gram, lower = np.empty((terms, terms)), np.empty((size, size))
-    inverse, u = np.empty(size), np.empty(size)
-    for group, t in np.ndindex(groups, templates):
-        _gram(signals[group, t], gram)
-        volume = 1.0
-        for i in range(size):  # Cholesky's factor of the spreads' products, plus the identity.
+    (terms, rank, count), (groups, members, _) = amounts.shape, pulls.shape
+    gains, volumes = np.empty((2, groups * members, count))
+    shifts, weighed = np.empty((groups * members, terms - 1, count)), np.empty((rank, count))
+    lower, products = np.empty((terms, terms, count)), np.empty((terms, members, count))
+    for group in range(groups):
+        lower[:] = 0
+        for i in range(terms):
+            np.dot(grams[group], amounts[i], weighed)
+            np.dot(pulls[group], amounts[i], products[i])
             for j in range(i + 1):
-                rest = gram[i + 1, j + 1]
-                for k in range(j):
-                    rest -= lower[i, k] * lower[j, k]
-                if j < i:
-                    lower[i, j] = rest * inverse[j]
-                else:
-                    inverse[i] = 1 / np.sqrt(max(rest, 0.0) + 1)
-            volume *= inverse[i]
-        volume = np.log(volume)
+                _add_dots(lower[i, j], amounts[j], weighed)
+        # Cholesky's factor of the spreads' products plus the identity, with its diagonal inverted.
+        volume = np.ones(count)
+        for i in range(1, terms):
+            for j in range(1, i + 1):
+                for k in range(1, j):
+                    _add_product(lower[i, j], -1.0, lower[i, k], lower[j, k])
+                for t in range(count):
+                    own = lower[i, j, t]
+                    lower[i, j, t] = own * lower[j, j, t] if j < i else 1 / np.sqrt(max(own, 0) + 1)
+            volume *= lower[i, i]
+        volumes[group * members : (group + 1) * members] = np.log(volume)
         for member in range(members):
-            run, gain = group * members + member, 0.0
-            for i in range(size):
-                rest = products[group, t, i + 1, member] - gram[i + 1, 0]
-                for k in range(i):
-                    rest -= lower[i, k] * u[k]
-                u[i] = rest * inverse[i]
-                gain += u[i] ** 2
-            for i in range(size - 1, -1, -1):
-                for k in range(i + 1, size):
-                    u[i] -= lower[k, i] * u[k]
-                u[i] *= inverse[i]
-                shifts[run, t, i] = u[i]
-            gains[run, t] = products[group, t, 0, member] + (gain - gram[0, 0]) / 2
-            volumes[run, t] = volume
+            u, gain = shifts[group * members + member], gains[group * members + member]
+            for t in range(count):
+                gain[t] = products[0, member, t] - lower[0, 0, t] / 2
+            for i in range(1, terms):
+                for t in range(count):
+                    u[i - 1, t] = products[i, member, t] - lower[i, 0, t]
+                for k in range(1, i):
+                    _add_product(u[i - 1], -1.0, lower[i, k], u[k - 1])
+                _multiply(u[i - 1], lower[i, i])
+                _add_product(gain, 0.5, u[i - 1], u[i - 1])
+            for i in range(terms - 1, 0, -1):
+                for k in range(i + 1, terms):
+                    _add_product(u[i - 1], -1.0, lower[k, i], u[k - 1])
+                _multiply(u[i - 1], lower[i, i])
     return gains, volumes, shifts
 
 
-@partial(compiled, fastmath={"contract", "reassoc"})  # So that the sums vectorise.
-def _gram(rows: Floats, out: Floats) -> None:
-    for i in range(len(rows)):
-        for j in range(i + 1):
-            total = 0.0
-            for k in range(rows.shape[1]):
-                total += rows[i, k] * rows[j, k]
-            out[i, j] = total
+@inlined
+def _add_product(out: Floats, factor: float, first: Floats, second: Floats) -> None:
+    for t in range(len(out)):
+        out[t] += factor * first[t] * second[t]
+
+
+@inlined
+def _add_dots(out: Floats, first: Floats, second: Floats) -> None:
+    """Four rows at a time, as the sums then stay in registers."""
+    for k in range(0, len(first) - 3, 4):
+        for t in range(len(out)):
+            some = first[k, t] * second[k, t] + first[k + 1, t] * second[k + 1, t]
+            out[t] += some + first[k + 2, t] * second[k + 2, t] + first[k + 3, t] * second[k + 3, t]
+    for k in range(len(first) // 4 * 4, len(first)):
+        _add_product(out, 1.0, first[k], second[k])
+
+
+@inlined
+def _multiply(out: Floats, factors: Floats) -> None:
+    for t in range(len(out)):
+        out[t] *= factors[t]
 
 
 def threshold(empty: ArrayLike, false_alarm_rate: float) -> float:

@@ -39,7 +39,15 @@ def test_balls_are_told_apart_with_honest_probabilities(balls):
     squares = np.vecdot(
         miss, np.linalg.solve(answers["covariance"][truth > 0], miss[..., None])[..., 0]
     )
-    assert (squares < 7.81).mean() > 0.88 and np.median(squares) > 0.5
+    assert (squares < 7.81).mean() > 0.92 and np.median(squares) > 1 and squares.max() < 36
+
+
+def test_a_ball_far_outside_its_region_is_mostly_not_ok(balls):
+    actual = twin.load_bench("iron-balls", {"sources.ball.position_mm": [-500, 0, 0]})
+    recording = twin.simulate(actual, 40, seed=1)
+    answers = balls[0](without_truth(recording.isel(run=recording.true_class.values > 0)))
+    assert answers["ok"].mean() < 0.4
+    assert (answers["reason"] == "prior").mean() > 0.5
 
 
 def test_a_second_source_or_a_clipped_sensor_is_not_ok(balls):
