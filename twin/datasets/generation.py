@@ -33,7 +33,6 @@ MAX_RUNS = 10**15
 MAX_SHARDS = 10**7
 MAX_WORKERS = 1024
 _BYTES_PER_SHARD = 32e6
-_MOST_RUNS_PER_SHARD = 16_384
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def generate(
     """See that the folder `out` holds at least `runs` runs, and their units' calibration runs.
 
     Only shards that are missing or damaged are made. They are made on `workers` cores, by default
-    all, or on the Dask cluster at the address `scheduler`. A new dataset's shards hold about 32 MB
+    all, or on the Dask cluster at the address `scheduler`. A new dataset's shards hold up to 32 MB
     each, or `runs_per_shard` runs.
     """
     check_count("runs", runs, MAX_RUNS)
@@ -99,12 +98,12 @@ def _new_manifest(
     bench: Bench, seed: int, first_run: xr.Dataset, runs_per_shard: int | None
 ) -> Manifest:
     stored = sum(it.nbytes for it in first_run.variables.values() if "run" in it.dims)
-    # Where a filter oversamples, a run computes far more than it stores.
-    fitting = _BYTES_PER_SHARD / max(stored, 8 * bench.dry_run.values_per_run)
+    # One batch at most: it needs no joining, and keeps the workers' last shards short.
+    fitting = min(max(_BYTES_PER_SHARD // stored, 1), bench.dry_run.runs_at_once)
     return Manifest(
         origin="generated",
         seed=seed,
-        runs_per_shard=int(runs_per_shard or min(max(fitting, 1), _MOST_RUNS_PER_SHARD)),
+        runs_per_shard=int(runs_per_shard or fitting),
         probe=probe_of(first_run),
         bench=bench.to_toml(),
     )
@@ -162,10 +161,16 @@ def _ensure_all(
 
 
 def _sync(path: Path) -> None:
-    """Wait for the disk here, so that the workers can go on."""
+    """Wait for the disk here, so that the workers can go on.
+
+    The next shards then reuse this one's pages of the system's cache. On a virtual machine, writing
+    into fresh pages can take ten times as long.
+    """
     try:
         with path.open("r+b") as file:
             os.fsync(file.fileno())
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 

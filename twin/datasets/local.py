@@ -27,6 +27,7 @@ from twin.kernels.threads import get_threads, set_threads
 _WORTH_A_PROCESS_S = 1.5
 # Otherwise glibc hands each batch's memory back, and the next batch waits for new pages.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+_LONGEST_ANSWER = 16
 _SERVE = "from twin.datasets.local import serve; serve()"
 
 
@@ -93,7 +94,8 @@ class _Process(ExitStack):
             process = self._process = self._process or self._start()
             assert process.stdin and process.stdout
             process.stdin.write(f"{span.role} {span.start} {span.stop}\n".encode())
-            if answer := process.stdout.readline().strip():
+            # In one read: `readline` would wait for the GIL after each byte.
+            if answer := process.stdout.read(_LONGEST_ANSWER).strip():
                 return answer == b"made"
         # It was killed, lacks a part that the user's script registered, or met an error that this
         # will raise again.
@@ -114,9 +116,9 @@ class _Process(ExitStack):
 
 def serve() -> None:
     """A worker process: one line in and one line out for each shard."""
-    answers = os.fdopen(os.dup(1), "w")
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # Whatever a user's part prints is no answer.
     job = job_in_worker(Path(sys.argv[1]), sys.argv[2])
     for role, start, stop in map(str.split, sys.stdin):
         made = job.ensure(Span(role, int(start), int(stop)))
-        print("made" if made else "kept", file=answers, flush=True)
+        answers.write(b"made\n" if made else b"kept\n")

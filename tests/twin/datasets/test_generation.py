@@ -213,3 +213,11 @@ def test_bad_options_are_named(tmp_path, options, cause):
     with pytest.raises(twin.InputError, match=cause):
         generate(tmp_path, **options)
     assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_a_shard_holds_no_more_than_a_batch(tmp_path):
+    """Or a slow bench's few long shards would leave workers idle."""
+    slow = {"sensors.cube.bandwidth_Hz": 20}
+    bench = twin.load_bench("iron-balls", slow | {"procedure.calibration.runs": 0})
+    assert 1 < (batch := bench.dry_run.runs_at_once) < 10
+    assert twin.generate(bench, tmp_path, batch + 1, workers=1).shards == 2
