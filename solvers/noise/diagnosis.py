@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from solvers.noise import judge
-from solvers.noise.matrices import inverse_normal, solve_damped, spread_of
+from solvers.noise.matrices import gram, inverse_normal, solve_damped, solve_small, spread_of
 from solvers.noise.model import TWIN, UNKNOWN, Noise
 from solvers.noise.reasons import SEARCHED_PLACES, TOLERANCE, Reason, words
 from twin.numerics.arrays import Bools, Floats, Ints
@@ -92,8 +92,7 @@ class Linearised:
         flat, shape = white.reshape(len(white), -1, white.shape[3]), patterns.shape[1:3]
         absorbed = (flat @ self.span.mT).reshape(len(self.residual), *shape, self.span.shape[1])
         pull = (flat @ self.remainder[..., None]).reshape(-1, *shape)
-        normal = (white @ white.mT) * (1 + 1e-9 * np.eye(shape[1])) - absorbed @ absorbed.mT
-        amounts = solve_damped(normal, pull)
+        amounts = solve_small(gram(white) * (1 + 1e-9 * np.eye(shape[1])) - gram(absorbed), pull)
         return np.nan_to_num(np.vecdot(pull, amounts)), amounts, absorbed
 
     def rival(self, patterns: Floats) -> "Rival":

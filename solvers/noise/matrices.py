@@ -73,6 +73,21 @@ def solve_damped(normal: Floats, right: Floats, damping: Floats | float = 0.0) -
     return np.asarray(np.linalg.solve(unit, (right / sizes)[..., None])[..., 0] / sizes)
 
 
+def gram(rows: Floats) -> Floats:
+    """`rows @ rows.mT`, which BLAS is slow at for a great many sets of a few rows."""
+    return np.asarray(np.vecdot(rows[..., None, :], rows[..., None, :, :]))
+
+
+def solve_small(normal: Floats, right: Floats) -> Floats:
+    """Gauss–Jordan across a great many small normal equations. An unseen unknown is 0."""
+    rows = np.moveaxis(np.concatenate([normal, right[..., None]], axis=-1), (-2, -1), (0, 1)).copy()
+    for index, pivot in enumerate(rows):
+        row = pivot / np.where(pivot[index] > 0, pivot[index], np.inf)
+        rows -= rows[:, index, None] * row
+        rows[index] = row
+    return np.moveaxis(rows[:, -1], 0, -1)
+
+
 def inverse_normal(normal: Floats) -> tuple[Floats, Bools]:
     """The inverse, and whether it exists. Where it does not, open directions are very large."""
     unit, sizes = _balanced(normal)

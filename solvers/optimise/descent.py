@@ -19,6 +19,7 @@ Pair = tuple[ArrayLike, ArrayLike]
 # Cauchy's loss at this many standard deviations keeps 95% efficiency on Gaussian noise.
 CAUCHY_WIDTH = 2.385
 _DAMPINGS, _FEW_ROWS = 8, 64
+_PRECISE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,12 @@ def evaluated(model: Model, parameters: Floats, args: Sequence[np.ndarray], leng
 
 
 def descend(
-    objective: Objective, start: Floats, iterations: int, least_gain: float = 1e-8
+    objective: Objective, start: Floats, iterations: int, least_gain: float = _PRECISE
 ) -> tuple[Floats, Floats, Bools]:
     """The minimum downhill of each `start`, its cost, and whether the descent came to rest.
 
-    It rests once a step gains less than the share `least_gain` of the cost.
+    It rests once a step gains less than the share `least_gain` of the cost. Unless that is as small
+    as the default, it also rests once the last Jacobian promises no more from the next step.
     """
     parameters = np.clip(start, objective.low, objective.high)
     predicted = objective.predict(parameters)
@@ -144,55 +146,46 @@ def descend(
     for _ in range(iterations):
         if not len(moving):
             break
-        before = cost[moving]
-        normal, gradient = _local_model(objective[moving], parameters[moving], predicted[moving])
-        rows = moving
+        own, before, rows = objective[moving], cost[moving], moving
+        fit = own.linearised(parameters[moving], predicted[moving])
+        normal, gradient = _local_model(own, fit, parameters[moving], fit.residual)
         # The Jacobian is the costly part, so it serves every damping until a step goes downhill.
         left = _DAMPINGS
-        while left:
+        while left and len(rows):
             # A few stubborn rows try all the rest in one call, as each call has its overhead.
             many = left if left < _DAMPINGS and len(rows) <= _FEW_ROWS else 1
             each, left = np.repeat(np.arange(len(rows)), many), left - many
-            part, tried = (
-                objective[rows[each]],
-                np.outer(damping[rows], 8.0 ** np.arange(many)).ravel(),
-            )
+            part = own if len(each) == len(rows) == len(moving) else objective[rows[each]]
+            tried = np.outer(damping[rows], 8.0 ** np.arange(many)).ravel()
             step = solve_damped(normal[each], gradient[each], tried)
             trial = np.clip(parameters[rows[each]] + step, part.low, part.high)
             outcome = part.predict(trial)
             reached = part.cost(trial, outcome)
-            if many > 1:
-                gains = reached.reshape(-1, many) < cost[rows, None]
-                gains[:, -1] = True
-                first = many * np.arange(len(rows)) + gains.argmax(axis=1)
-                step, trial, outcome, reached = (
-                    it[first] for it in (step, trial, outcome, reached)
-                )
-                damping[rows] = tried[first]
-            better = reached < cost[rows]
-            took = rows[better]
-            parameters[took], predicted[took], cost[took] = (
-                trial[better],
-                outcome[better],
-                reached[better],
-            )
-            damping[rows] = np.where(better, damping[rows] / 8, np.maximum(damping[rows] * 8, 1e-7))
-            again = ~better & ((step * gradient).sum(axis=1) > 1e-10 * cost[rows] + rounding[rows])
+            lower = reached.reshape(-1, many) < cost[rows, None]
+            better = lower.any(axis=1)
+            chosen = many * np.arange(len(rows)) + np.where(better, lower.argmax(axis=1), many - 1)
+            took, taken, tried = rows[better], chosen[better], tried[chosen]
+            parameters[took], predicted[took] = trial[taken], outcome[taken]
+            cost[took] = reached[taken]
+            damping[rows] = np.where(better, tried / 8, np.maximum(tried * 8, 1e-7))
+            promise = np.vecdot(step[chosen], gradient)
+            again = ~better & (promise > 1e-10 * cost[rows] + rounding[rows])
             rows, normal, gradient = rows[again], normal[again], gradient[again]
-            if not len(rows):
-                break
-        resting = before - cost[moving] <= least_gain * cost[moving] + rounding[moving]
-        resting &= ~np.isin(moving, rows)
+        gain = before - cost[moving]
+        if least_gain > _PRECISE and not objective.robust:
+            ahead = _local_model(own, fit, parameters[moving], own.values - predicted[moving])
+            gain = np.fmin(gain, np.vecdot(solve_damped(*ahead, 1e-9), ahead[1]))
+        resting = (gain <= least_gain * cost[moving] + rounding[moving]) & ~np.isin(moving, rows)
         converged[moving[resting]] = True
         moving = moving[~resting]
     return parameters, cost, converged
 
 
 def _local_model(
-    objective: Objective, parameters: Floats, predicted: Floats
+    objective: Objective, fit: Linearised, parameters: Floats, residual: Floats
 ) -> tuple[Floats, Floats]:
     """The normal matrix and the downhill gradient, without parameters that a bound holds."""
-    fit = objective.linearised(parameters, predicted)
-    gradient = (fit.jacobian @ fit.residual[..., None])[..., 0] - fit.strain * fit.stiffness
+    pull = np.where(fit.stiffness > 0, parameters - objective.mean, 0) * fit.stiffness**2
+    gradient = (fit.jacobian @ residual[..., None])[..., 0] - pull
     free = np.where(gradient > 0, parameters < objective.high, parameters > objective.low)
     return fit.normal * free[:, None] * free[..., None], gradient * free

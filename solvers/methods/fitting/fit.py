@@ -21,7 +21,8 @@ from twin.numerics.arrays import Bools, Floats, Ints
 _AMPLE = 16  # With this many values more than unknowns, a false minimum cannot fit.
 _FEW_TRIES, _SEVERAL_TRIES, _MANY_TRIES = 2, 6, 12
 _CLUTTER_TRIES = 4
-_FAR_BETTER = 100.0  # A difference in χ².
+_LOOSE = 0.1  # Of its prior's deviation. A coordinate known better may be taken as linear.
+_NO_GAIN, _FAR_BETTER = 0.05, 100.0  # Differences in χ².
 _OUTSIDE = 4.0  # The standard deviations past which another minimum is another answer.
 _NUMBERS_AT_ONCE = 2_000_000
 
@@ -197,7 +198,8 @@ class Fitter:
         objective, columns = self.objective(values[tried[0]], bodies, start)
         x, cost = start.x.copy(), np.zeros(len(start.x))
         if bodies:
-            x[:, columns], cost, _ = descend(objective, x[:, columns], 20, least_gain=1e-3)
+            least_gain = max(_NO_GAIN / values.shape[1], 1e-3)
+            x[:, columns], cost, _ = descend(objective, x[:, columns], 20, least_gain)
         ends, other = Guesses(x, start.there, cost + objective.noise.log_determinant), rows.copy()
         other[contested] = len(rows) + np.arange(len(contested))
         best, other = np.where(ends.cost[other] < ends.cost[rows], [other, rows], [rows, other])
@@ -253,14 +255,12 @@ class Fitter:
             if len(columns)
             else Linearised.of(values, None, objective.noise)
         )
-        jacobian, items = asked.jacobian(x, there)[..., columns], asked.items(x, there)
+        jacobian, both = asked.jacobian(x, there)[..., columns], joined([best, other])
+        items, others = np.split(asked.items(both.x, both.there), 2)
         spread = np.nan_to_num(jacobian @ fit.inverse[:, None] @ jacobian.mT)
         errors, reach = np.sqrt(np.einsum("rtii->rt", spread)), asked.reach(items)
         looseness = np.where(np.isnan(reach), 0, errors / reach)
-        gaps, lead = (
-            asked.distances(items, asked.items(other.x, other.there)),
-            other.cost - best.cost,
-        )
+        gaps, lead = asked.distances(items, others), other.cost - best.cost
         apart = (gaps > APART * reach).any(axis=1)
         placed = not model.question.classes
         rivalled = apart & (gaps > _OUTSIDE * errors).any(axis=1) & placed
@@ -279,11 +279,15 @@ class Fitter:
         covariance = np.zeros((len(x), x.shape[1], x.shape[1]))
         if placed:
             loosest = np.arange(len(x)), looseness.argmax(axis=1)
-            bend = _bend(objective, fit, x[:, columns], jacobian[loosest], spread[loosest])
+            longest = np.linalg.eigh(spread[loosest])[1][..., -1]
+            along = np.nan_to_num(longest[:, None] @ jacobian[loosest])[:, 0]
+            bends = _bends(objective, fit, x[:, columns], along, ~model.fitted.free[columns])
             # A minimum close by is the same answer, and widens it by its share of the likelihood.
             share = np.where(apart | ~(lead >= 0), 0, expit(-lead / 2))
             near = np.sqrt(share)[:, None] * np.nan_to_num(other.x - x)[:, columns]
-            shifts = np.stack([3**0.5 * bend, self.rivals.shift_by_background(fit), near], axis=1)
+            shifts = np.hstack(
+                [bends, self.rivals.shift_by_background(fit)[:, None], near[:, None]]
+            )
             covariance[:, columns[:, None], columns] = fit.inverse + shifts.mT @ shifts
         relative = fit.normal / fit.stiffness[:, None] / fit.stiffness[..., None]
         volume = fit.noise.log_determinant + np.linalg.slogdet(relative)[1]
@@ -319,16 +323,28 @@ def _improved(fit: Fit, rows: Ints, again: Fit) -> Fit:
     return joined([fit, again])[order]
 
 
-def _bend(
-    objective: Objective, fit: Linearised, at: Floats, jacobian: Floats, spread: Floats
+def _bends(
+    objective: Objective, fit: Linearised, at: Floats, first: Floats, bounded: Bools
 ) -> Floats:
-    """How far the valley of χ² has curved away, one deviation along an item's longest axis.
+    """Shifts (row, k, parameter) whose squares add up to the error of taking the model as linear.
 
-    That grows as the square of the distance, so its mean square is three times this one's.
+    Each comes from how far the valley of χ² has curved away at one deviation: along the quantity
+    with the gradient `first`, then along each `bounded` coordinate that the readings hardly fix.
+    Such a one may act by its square alone, as a ring magnet's distance from its sensors' axis does.
     """
-    powers, axes = np.linalg.eigh(spread)
-    step = (fit.inverse @ np.nan_to_num(jacobian).mT @ axes[..., -1:])[..., 0]
-    step /= np.sqrt(np.maximum(powers[:, -1:], 1e-300))
-    linear = objective.values - fit.residual + (step[:, None] @ fit.jacobian)[:, 0]
-    missed = np.nan_to_num(objective.predict(at + step) - linear)
-    return np.asarray((fit.inverse @ fit.jacobian @ missed[..., None])[..., 0])
+    left, steps = fit.inverse, []
+    loose = bounded & (np.einsum("rii->ri", left) > _LOOSE**2).any(axis=0)
+    for index, gradient in enumerate([first, *np.eye(at.shape[1])[loose]]):
+        step = (left @ gradient[..., None])[..., 0]
+        size = np.sqrt(np.vecdot(step, gradient))[:, None]
+        steps.append(np.where(size > _LOOSE * (index > 0), step / size, 0))
+        left = left - steps[-1][:, None] * steps[-1][..., None]
+    moved = np.clip(at + np.array(steps), objective.low, objective.high).swapaxes(0, 1)
+    rows, taken = np.nonzero((moved != at[:, None]).any(axis=2))
+    missed = (at[:, None] - moved) @ fit.jacobian
+    if len(rows):
+        predicted = (objective.values - fit.residual)[rows]
+        missed[rows, taken] += objective[rows].predict(moved[rows, taken]) - predicted
+    shifts = np.nan_to_num(missed) @ fit.jacobian.mT @ fit.inverse
+    # Each grows as the square of a normal number, which has the mean 1 and the variance 2.
+    return np.hstack([2**0.5 * shifts, shifts.sum(axis=1, keepdims=True)])

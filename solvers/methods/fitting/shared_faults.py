@@ -13,6 +13,7 @@ from solvers.noise.model import TWIN
 from solvers.noise.reasons import FALSE_ALARMS, RICHER_MODEL, Reason
 from solvers.optimise.pooled import side_by_side
 from twin.numerics.arrays import Floats, Ints
+from twin.simulation.unknowns import Values
 
 _FEWEST_RUNS, _MOST_RUNS = 16, 128
 _VALUES = 2048  # Of all the pooled runs, as the work grows with their number.
@@ -49,15 +50,13 @@ def pooled_runs(runs: Ints, values: int) -> Ints:
     return runs[np.linspace(0, len(runs) - 1, count).astype(np.int64)]
 
 
-def shown_together(fitter: Fitter, fit: Linearised, ok: Fit) -> Reason:
+def shown_together(fitter: Fitter, fit: Linearised, given: Values, signal: Floats) -> Reason:
     """The rival that one score test of all these runs finds, if it would move their answers.
 
     Each run passed by itself. They may or may not be of one unit, so they are taken to share one
     draw of the bench's errors and noise besides having their own.
     """
-    model, errors, rivals, rows = fitter.model, fitter.errors, fitter.rivals, len(ok.x)
-    given = model.given(ok.x, ok.there)
-    signal = model.signal_of(given)
+    model, errors, rivals, rows = fitter.model, fitter.errors, fitter.rivals, len(signal)
     noise = np.broadcast_to(np.linalg.cholesky(fitter.noise).T, (rows, *fitter.noise.shape))
     drawn = errors.jacobian.expanded(errors.derivatives(given, rows))
     pool = _Pool(fit, np.hstack([drawn, *errors.shaken(given, signal), noise]))

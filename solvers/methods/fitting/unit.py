@@ -96,12 +96,13 @@ class Unit:
         if not len(rows := pooled_runs(np.flatnonzero(ok & (speeds == speed)), values.shape[1])):
             return Reason.OK
         fitter, own, values = self.fitter(speed), fits[rows, 0], values[rows]
+        signal = self.model.signal(own.x, own.there)
         if not self.model.observer.knows_sign:
-            signal = self.model.signal(own.x, own.there)
             values = values * np.sign(np.nansum(values * signal, axis=1, keepdims=True))
         start = Guesses(own.x, own.there, own.evidence)
         objective, columns = fitter.objective(values, self.shared.bodies[0], start)
-        return shown_together(fitter, objective.linearised(own.x[:, columns]), own)
+        fit = objective.linearised(own.x[:, columns], objective.noise.whiten(signal))
+        return shown_together(fitter, fit, self.model.given(own.x, own.there), signal)
 
     def fitter(self, speed: int) -> Fitter:
         if speed not in self._fitters:

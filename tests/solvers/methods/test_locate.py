@@ -6,6 +6,7 @@ import pytest
 import magtwin
 import solvers
 import twin
+from benchmarks.honesty import bench_of
 from tests.solvers.dipole.truth import field
 from twin.recording import without_truth
 
@@ -124,6 +125,17 @@ def test_the_drone_finds_the_shell(request):
     scores = magtwin.validate(request.config.rootpath / "examples/drone.toml", runs=8).scores
     assert scores["position_error_rms_m"] < 0.1
     assert scores["ok_share"] == 1
+
+
+def test_faint_clutter_is_not_left_in_a_false_minimum():
+    """The search alone misplaces it in these runs. The last was then ok, and 6.4 deviations off."""
+    bench = bench_of(9, 5)[0]
+    recording = twin.simulate(bench, np.array([5, 24, 27]), seed=905)
+    answers = solvers.physics(bench)(without_truth(recording))
+    misses = answers["position"] - recording.true_position.values
+    scaled = np.linalg.solve(answers["covariance"], misses[..., None])[..., 0]
+    assert answers["ok"].all()
+    assert np.vecdot(misses, scaled).max() < 4**2
 
 
 def test_a_magnet_far_from_where_the_bench_says_is_found_but_not_ok():
