@@ -57,7 +57,8 @@ def export(
 
 def _with_poses(readings: Readings) -> xr.Dataset:
     """A table as a recording, with where its sensor was, under names that the reader knows."""
-    recording, poses = to_recording(readings), {}
+    recording = to_recording(readings)
+    poses: dict[str, tuple[Floats, str]] = {}
     try:
         if (place := readings.place) is not None:
             axes = "xyz"[: 2 if len(readings.place_columns) == 2 else 3]
