@@ -85,7 +85,17 @@ class LivePage:
         self._document.on_event(DocumentReady, lambda event: soon())
 
     def _refresh(self) -> None:
-        monitor, scenery, estimate = self._monitor, self._monitor.scenery(), self._monitor.estimate
+        monitor = self._monitor
+        # These come first, so that an estimate which they call old is never still on the map.
+        shown = {
+            "status": texts.status(monitor, self._prompts.waiting),
+            "estimate": texts.latest_estimate(monitor, self._method),
+            "so-far": texts.run_so_far(monitor),
+            "runs": texts.finished_runs(monitor),
+            "settings": texts.commands(monitor),
+            "health": texts.health(monitor),
+        }
+        scenery, estimate = monitor.scenery(), monitor.estimate
         estimate = None if estimate and monitor.why_old(estimate) else estimate
         hint = "Click or drag on the map to move the target." * monitor.placement.can_move
         with self._document.models.freeze():
@@ -97,15 +107,7 @@ class LivePage:
                 self._map.update(scenery, estimate)
             except InputError as error:  # An estimate may lie where the model does not hold.
                 hint = texts.problem(f"The field cannot be drawn: {error}")
-            shown = {
-                "status": texts.status(monitor, self._prompts.waiting),
-                "estimate": texts.latest_estimate(monitor, self._method),
-                "so-far": texts.run_so_far(monitor),
-                "runs": texts.finished_runs(monitor),
-                "hint": texts.problem(self._refusal) if self._refusal else hint,
-                "settings": texts.commands(monitor),
-                "health": texts.health(monitor),
-            }
+            shown["hint"] = texts.problem(self._refusal) if self._refusal else hint
             for name, html in shown.items():
                 self._texts[name].update(text=html, visible=bool(html))
             self._again.visible = bool(monitor.problem) or not monitor.automatic
