@@ -9,7 +9,8 @@ import magtwin
 import twin
 from magtwin.commands.table_options import DEFAULTS, TableFlags
 from magtwin.commands.verdict import verdict
-from magtwin.console import Json, Overrides, Overwrite, emit, progress
+from magtwin.console import Json, Overrides, Overwrite, emit, note, progress
+from magtwin.validation.validate import with_limits
 from solvers.scores import Scores
 from twin.schema.files import refuse_existing
 
@@ -52,14 +53,16 @@ def validate(
     if out:
         refuse_existing(out, overwrite)
     loaded, limits = twin.load_bench(bench, changes), bool(out) if limits is None else limits
-    # What a user's method prints must not land in the JSON.
-    with (
-        progress("Scoring", prompts=on.lower().endswith(".toml")) as advance,
-        redirect_stdout(sys.stderr),
-    ):
-        result = magtwin.validate(
-            loaded, method, on, runs, seed, limits=limits, table=table, progress=advance
-        )
+    with redirect_stdout(sys.stderr):  # What a user's method prints must not land in the JSON.
+        with progress("Scoring", prompts=on.lower().endswith(".toml")) as advance:
+            result = magtwin.validate(loaded, method, on, runs, seed, table=table, progress=advance)
+        if limits:
+            try:
+                with progress("Finding the limits") as advance:
+                    result = with_limits(result, method, advance)
+            except KeyboardInterrupt:
+                note(f"{result}\n\nStopped before the limits were found.")
+                raise
     last = "--out report.html writes a report, with plots and what limits the bench."
     if out:
         last = f"Wrote {result.page().save(out, overwrite)}."

@@ -220,14 +220,17 @@ def validate(
         failures=marks.failures,
     )
     result.notes.extend(_notes(result))
-    if not limits:
-        return result
-    count = min(result.runs, _MOST_BUDGET_RUNS)
+    return with_limits(result, loaded, progress) if limits else result
+
+
+def with_limits(result: Validation, method: MethodLike, progress: Progress | None) -> Validation:
+    """With the bound and the error budget, which may take far longer than the scores did."""
+    bench, seed, count = result.bench, result.seed, min(result.runs, _MOST_BUDGET_RUNS)
     try:
         result = replace(result, bound=bound(bench, result.runs, seed, progress=progress))
     except InputError as error:
         result.notes.append(f"Left out: {error}.")
-    return replace(result, budget=error_budget(bench, loaded, count, seed, progress=progress))
+    return replace(result, budget=error_budget(bench, method, count, seed, progress=progress))
 
 
 def _earned(scores: Scores, unscored: dict[str, str], bench: Bench) -> Scores:
@@ -254,8 +257,8 @@ def _notes(result: Validation) -> Iterator[str]:
             len(np.unique(result.outcomes["unit"])),
             10 * result.bench.levels.runs_per_unit,
         )
-        more = f"; {wanted:,} runs would resample units" if result.on in _PLACES else ""
-        yield f"They hold for the {plural(units, 'unit')} here, not for others{more}."
+        more = f"; for that, ask for {wanted:,} runs" if result.on in _PLACES else ""
+        yield f"They hold only for the {plural(units, 'unit')} here, not for any unit{more}."
     if result.scores.get("answered_share", 1) < 1:
         yield "Missing answers count as the worst."
     yield from (f"No score: {why}." for why in result.unscored.values())

@@ -1,5 +1,6 @@
 import pickle
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -162,7 +163,7 @@ def test_a_method_that_works_in_place_cannot_change_its_score():
 def test_text_and_notebook_give_units_intervals_and_their_scope():
     found = magtwin.validate(twin.load_bench("magnet-array", {"name": "<i>mine"}), runs=20)
     assert f"{found.scores[RMS] * 1e3:.3f} mm" in str(found)
-    assert "20 placements" in str(found) and "630 runs would resample units" in str(found)
+    assert "20 placements" in str(found) and "ask for 630 runs" in str(found)
     assert found.interval_text(RMS) in found._repr_html_() and "<i>" not in found._repr_html_()
 
 
@@ -176,3 +177,9 @@ def test_runs_on_real_devices_outlive_a_method_that_fails(cli):
     [folder] = Path().glob("magtwin-runs-*")
     assert failed.status == 2 and str(folder) in failed.err and "ZeroDivisionError" in failed.err
     assert twin.open_dataset(folder)["reference_position"].shape == (2, 3)
+
+
+def test_the_scores_outlive_a_break_in_the_limits(cli, monkeypatch):
+    monkeypatch.setattr("magtwin.validation.validate.bound", Mock(side_effect=KeyboardInterrupt))
+    stopped = cli("validate", "magnet-array", "--runs=2", "--limits")
+    assert stopped.status == 130 and "position_error_rms_m" in stopped.err
