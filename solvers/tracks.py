@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from solvers.calibration.array import ArrayCalibration
+from solvers.dipole.background import BACKGROUNDS
 from solvers.dipole.fit import Progress
 from solvers.dipole.layout import Layout
-from solvers.dipole.track import BACKGROUNDS, TrackFit, fit_track
+from solvers.dipole.track import TrackFit, fit_track
 from solvers.noise.diagnosis import in_words
 from solvers.noise.reasons import APART, TOLERANCE, Reason, listed
 from solvers.table_rows import errors_naming, three_axis_readings

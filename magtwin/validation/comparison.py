@@ -11,7 +11,7 @@ from magtwin.validation.validate import Validation, validate
 from solvers.identification import gaps
 from solvers.identification.evidence import Log, only_magnetometer, read
 from solvers.identification.from_motion import axial_magnet
-from solvers.identification.gaps import Measure
+from solvers.identification.measure import NEGLIGIBLE, Measure
 from solvers.scores import SCORES
 from solvers.scores.marking import Progress
 from solvers.scores.statistics import Share
@@ -43,7 +43,7 @@ class Mismatch:
     def of(cls, measure: Measure) -> "Mismatch":
         i = measure.worst
         values = float(measure.recorded[i]), float(measure.twin[i])
-        significant = bool(measure.excess[i] > gaps.NEGLIGIBLE)
+        significant = bool(measure.excess[i] > NEGLIGIBLE)
         return cls(measure.name, measure.points[i], measure.unit, *values, significant)
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator
 from magtwin.reports.page import Page
 from magtwin.scales import unit_for
 from magtwin.validation.comparison import Comparison, point_title, shown
-from solvers.identification.gaps import Measure
+from solvers.identification.measure import Measure
 
 _FIGURES = {
     "residual": ("Each channel's RMS difference from the twin's prediction at the known poses", ""),

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from solvers.dipole.judged import without_gaps
 from solvers.dipole.search import Problem, best_of
 from solvers.dipole.shared_errors import SharedErrors, fit_shared
 from solvers.noise.diagnosis import p_value
 from solvers.noise.matrices import inverse_normal
-from solvers.noise.reasons import CLEAR_OFFSETS, DRIFT, RICHER_MODEL, SHARED_DOF, SPARE
+from solvers.noise.reasons import CLEAR_OFFSETS, RICHER_MODEL, SHARED_DOF, SPARE
 from twin.numerics.arrays import Floats
+from twin.schema.errors import InputError, suggestion
 
+BACKGROUNDS = ("auto", "none", "uniform", "per-sensor", "per-row")
 MOST_CHANNELS = 300  # The cost of fitting all responses grows with the cube of their number.
 _MOST_ROWS = 256  # The sensors' errors, not their noise, limit the estimate well before this.
 FEWEST_ROWS = 8  # For what belongs to one sensor.
@@ -73,8 +76,49 @@ class Sample:
         return fit_shared(self.problem, np.zeros((0, channels)), [np.zeros(0)], self.near, places)
 
 
+def chosen_background(sample: Sample, choice: str | ArrayLike) -> tuple[SharedField, str, str]:
+    """What to subtract, its kind, and a sentence about it."""
+    nothing = SharedField(np.zeros(3), np.zeros(sample.problem.values.shape[1]), False, None)
+    if not isinstance(choice, str):
+        field = np.asarray(choice, dtype=np.float64)
+        if field.shape != (3,) or not np.isfinite(field).all():
+            raise InputError(f"a known background must be 3 finite numbers, got {field}")
+        note = f"Subtracted the given background of {_microtesla(field)}."
+        return replace(nothing, field=field), "given", note
+    if choice not in BACKGROUNDS:
+        raise InputError(f"unknown background {choice!r}; {suggestion(choice, BACKGROUNDS)}")
+    if choice == "none":
+        return nothing, "none", "Took the readings as free of background."
+    if choice == "per-row":
+        return nothing, "per-row", "Fitted a uniform background in each row."
+    uniform = _uniform_background(sample)
+    own = None if choice == "uniform" else _sensor_offsets(sample, uniform.field)
+    if own and (own.real or choice == "per-sensor"):
+        size = np.sqrt(np.mean(own.offsets**2)) * 1e6
+        note = (
+            f"Fitted and subtracted a background of {_microtesla(own.field)}, and each sensor's "
+            f"own offsets of {size:.3g} µT RMS."
+        )
+        return own, "per-sensor", note
+    if choice == "per-sensor":
+        raise InputError(
+            "the sensors' offsets can be fitted only where the magnet moves well, and for up to "
+            f"{MOST_CHANNELS} channels; subtract readings with the magnet away instead"
+        )
+    if uniform.real or choice == "uniform":
+        note = f"Fitted and subtracted one uniform background of {_microtesla(uniform.field)}."
+        return uniform, "uniform", note
+    size = np.linalg.norm(uniform.field) * 1e6
+    why = f"the sensors' errors explain the {size:.3g} µT that fits best"
+    return nothing, "none", f"Subtracted no background: {why if size else 'too few readings'}."
+
+
+def _microtesla(field: Floats) -> str:
+    return f"({', '.join(f'{part * 1e6:.4g}' for part in field)}) µT"
+
+
 @np.errstate(all="ignore")
-def uniform_background(sample: Sample) -> SharedField:
+def _uniform_background(sample: Sample) -> SharedField:
     """One uniform field for all rows."""
     problem, none = sample.problem, np.zeros(sample.problem.values.shape[1])
     if len(none) > MOST_CHANNELS:  # Of a very large array, a share from all over it will do.
@@ -98,7 +142,7 @@ def uniform_background(sample: Sample) -> SharedField:
 
 
 @np.errstate(all="ignore")
-def sensor_offsets(sample: Sample, field: Floats) -> SharedField | None:
+def _sensor_offsets(sample: Sample, field: Floats) -> SharedField | None:
     """An offset for each channel, from a uniform `field`; None unless the dipole moves enough."""
     values, layout = sample.problem.values, sample.problem.layout
     if len(values) < FEWEST_ROWS or values.shape[1] > MOST_CHANNELS:
@@ -118,17 +162,11 @@ def sensor_offsets(sample: Sample, field: Floats) -> SharedField | None:
     return SharedField(amounts @ layout.visible_axes, offsets, bool(real), errors)
 
 
-@np.errstate(all="ignore")
 def changes(sample: Sample, steady: SharedErrors) -> bool:
-    """Whether many rows fit clearly better than `steady` with a field of their own."""
-    each, count = sample.with_each_rows_field(), sample.near.shape[1]
-    if len(each.problem) < 2 or each.problem.dof(count).min() < SPARE:
-        return False
-    # The sensors' errors are fitted again, as under one field they take up much of a drift.
-    own = replace(each, near=steady.positions).errors() or steady
-    terms, dof = len(each.problem.basis), sample.problem.dof(count)
-    gains = np.mean(p_value(steady.left - own.left, terms, steady.left, dof) < DRIFT[1]) > DRIFT[0]
-    return bool(gains and _above_rounding(np.sqrt(steady.left), sample.problem))
+    """Whether the rows fit clearly better than `steady` with a field of their own."""
+    each = sample.with_each_rows_field().problem
+    can_tell = len(each) > 1 and each.dof(sample.near.shape[1]).min() >= SPARE
+    return bool(can_tell and steady.drift < RICHER_MODEL and _above_rounding(steady.scatter, each))
 
 
 def _moves_well(values: Floats, errors: SharedErrors) -> bool:
@@ -141,6 +179,6 @@ def _moves_well(values: Floats, errors: SharedErrors) -> bool:
     return bool(is_wide and changes[3] > 3 * of_noise and error < 0.05 * signal)
 
 
-def _above_rounding(amounts: Floats, problem: Problem) -> bool:
+def _above_rounding(amounts: Floats | float, problem: Problem) -> bool:
     """Nor so far above the readings that they in turn would be lost in its rounding."""
     return bool(1e-7 < np.abs(amounts).max() / np.abs(problem.values).max() < 1e7)

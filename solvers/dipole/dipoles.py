@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.dipole.examine import Examined, Task
-from solvers.dipole.fit import DipoleFit, as_fit, pose_problem
+from solvers.dipole.fit import DipoleFit, as_fit
+from solvers.dipole.inputs import pose_problem
 from solvers.dipole.judged import best_judged, judged, task_of, without_gaps
 from solvers.dipole.search import Problem, best_of
 from solvers.noise.diagnosis import p_value

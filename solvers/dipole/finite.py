@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from solvers.dipole.fit import pose_problem
+from solvers.dipole.inputs import pose_problem
 from solvers.dipole.judged import without_gaps
 from solvers.dipole.layout import shells
 from solvers.dipole.models import dipole_readings

@@ -15,8 +15,9 @@ from solvers.dipole.judged import examined, task_of
 from solvers.dipole.layout import Layout
 from solvers.dipole.models import dipole_readings
 from solvers.dipole.search import Problem, Solution, best_of, orthonormal
+from solvers.noise.diagnosis import p_value
 from solvers.noise.matrices import solve_damped, spread_of
-from solvers.noise.reasons import APART, SPARE, TOLERANCE
+from solvers.noise.reasons import APART, SHARED_DOF, SPARE, TOLERANCE
 from solvers.optimise.mixed import Normal, fit_mixed
 from twin.numerics.arrays import Bools, Floats, Ints
 
@@ -37,13 +38,10 @@ class SharedErrors:
     """(kind · channel, k): `root @ root.T` is the covariance of the offsets and those errors."""
     positions: Floats
     """(row, dipole, 3)"""
-    left: Floats
-    """Each row's sum of squared residuals, with no weights."""
-
-    @property
-    def scatter(self) -> float:
-        """The RMS of a typical row's residual in T."""
-        return float(np.sqrt(np.median(self.left) / self.errors.shape[1]))
+    scatter: float
+    """The RMS of a typical row's residual in T."""
+    drift: float
+    """The p-value of the test that all rows have the same uniform field."""
 
     def corrected(self, layout: Layout) -> Layout:
         """With the axes and places that the sensors really have."""
@@ -59,45 +57,50 @@ def fit_shared(
     """Fit the amounts of `patterns` (pattern, channel) from the best of `starts`, and the errors.
 
     The dipoles are sought `near` (row, dipole, 3), and a lone one everywhere. `places` adds errors
-    of the sensors' positions. Once a start finds most rows' dipoles, no other is tried.
+    of the sensors' positions.
     """
-    attempts = []
-    for start in starts:
-        attempts.append(_descend(problem, patterns, start, near))
-        if _found(problem, attempts[-1][0] @ patterns, attempts[-1][1]).mean() > 0.5:
-            break
-    costs = np.array([np.log(solution.cost + 1e-300).mean() for _, solution in attempts])
-    amounts, solution = attempts[np.argmax(costs <= np.nanmin(costs) - np.log(_CLEARLY_BETTER))]
+    amounts, solution = _best_start(problem, patterns, starts, near)
     rest = problem.less(amounts @ patterns)
     weights = examined(rest, task_of(rest, False, TOLERANCE), solution).weights
     problem, taken, variances = replace(problem, weights=weights), np.zeros_like(weights), None
     fixed, random, kinds = _effects(problem, patterns, solution, places)
     dof = max(problem.dof(solution.count).sum() - len(patterns), 1)
     for _ in range(_ROUNDS):
-        rest = problem.less(amounts @ patterns + taken)
-        solution = rest.refine(solution.positions, 30)
-        jacobian = _jacobian(rest, solution, 5 + 3 * places)
-        whole, gradient, cost = _pooled(rest, solution, jacobian, taken * weights)
-        across, own = random[None] @ whole, fixed @ whole @ fixed.T
-        normal = Normal(
-            across @ random.T, across @ fixed.T, own, random[None] @ gradient, fixed @ gradient
-        )
-        fit = fit_mixed(normal, kinds, variances, (cost, dof))
+        solution = problem.less(amounts @ patterns + taken).refine(solution.positions, 30)
+        jacobian, before = _jacobian(problem, solution, 5 + 3 * places), taken
+        whole, gradient, cost = _pooled(problem, solution, jacobian, before)
+        fit = fit_mixed(_normal(whole, gradient, fixed, random), kinds, variances, (cost, dof))
         step, errors = np.nan_to_num(fit.fixed), np.nan_to_num(fit.random @ random)
         amounts, errors = amounts + step, errors.reshape(jacobian.shape[1:])
-        before, taken, variances = taken, (jacobian * errors).sum(axis=1), fit.variances
+        taken, variances = (jacobian * errors).sum(axis=1), fit.variances
         change = abs(taken - before + step @ patterns) * weights
         if np.median(change) < 0.1 * np.median(abs(solution.residual)):
             break
-    covariance, conditional = (
-        np.nan_to_num(fit.noise * it) for it in (fit.covariance, fit.conditional[0])
-    )
-    root = np.r_[
-        spread_of(covariance) @ (fixed + fit.moves[0].T @ random), spread_of(conditional) @ random
-    ]
+
+    # An F-test, beside errors of the same variances. The model's faults limit its terms.
+    uniform = problem.layout.uniform * weights[:, None]
+    each = replace(solution, design=np.concatenate([uniform, solution.design], axis=1))
+    whole, gradient, cost = _pooled(problem, each, jacobian, before)
+    terms = uniform[..., 0].size
+    spare, few = max(dof - terms, 1), min(terms, SHARED_DOF)
+    own = fit_mixed(_normal(whole, gradient, fixed[:0], random), kinds, variances, (cost, spare), 1)
+    gain = (fit.noise / own.noise * dof - spare) * few / terms
+    drift = float(p_value(gain, few, gain + spare, few + spare))
+
+    covariance = np.nan_to_num(fit.noise * fit.covariance)
+    by_fixed = spread_of(covariance) @ (fixed + fit.moves[0].T @ random)
+    root = np.r_[by_fixed, spread_of(np.nan_to_num(fit.noise * fit.conditional[0])) @ random].T
     residual = np.nan_to_num(solution.residual / weights, posinf=0, neginf=0)
-    left = np.vecdot(residual, residual)
-    return SharedErrors(amounts, covariance, errors, root.T, solution.positions, left)
+    scatter = float(np.sqrt(np.median(np.mean(residual**2, axis=1))))
+    return SharedErrors(amounts, covariance, errors, root, solution.positions, scatter, drift)
+
+
+def _normal(whole: Floats, gradient: Floats, fixed: Floats, random: Floats) -> Normal:
+    """The normal equations of the effects, from those of all the errors that they cause."""
+    across, own = random[None] @ whole, fixed @ whole @ fixed.T
+    return Normal(
+        across @ random.T, across @ fixed.T, own, random[None] @ gradient, fixed @ gradient
+    )
 
 
 def _jacobian(problem: Problem, solution: Solution, kinds: int) -> Floats:
@@ -136,6 +139,19 @@ def _effects(
     shifts = shifts.reshape(3 * sensors * places, each, len(unit)).sum(axis=1)
     random = np.r_[responses, 10 * length**2 * shapes.sum(axis=0, keepdims=True), shifts]
     return patterns @ offsets, random, np.repeat([0, 1], [len(responses) + 1, len(shifts)])
+
+
+def _best_start(
+    problem: Problem, patterns: Floats, starts: list[Floats], near: Floats
+) -> tuple[Floats, Solution]:
+    """`_descend` from each start, until one finds the dipoles of most rows."""
+    attempts = []
+    for start in starts:
+        attempts.append(_descend(problem, patterns, start, near))
+        if _found(problem, attempts[-1][0] @ patterns, attempts[-1][1]).mean() > 0.5:
+            break
+    costs = np.array([np.log(solution.cost + 1e-300).mean() for _, solution in attempts])
+    return attempts[np.argmax(costs <= np.nanmin(costs) - np.log(_CLEARLY_BETTER))]
 
 
 def _descend(
@@ -186,7 +202,7 @@ def _pooled(
     roots = np.sqrt(shares / shares.sum())[:, None]
     span = orthonormal(solution.design[:, :-1])
     jacobian = jacobian * (problem.weights * roots)[:, None]
-    residual = np.nan_to_num((solution.residual + taken) * roots)
+    residual = np.nan_to_num((solution.residual + taken * problem.weights) * roots)
     residual -= (residual[:, None] @ span.mT @ span)[:, 0]
     size, channels = jacobian[0].size, np.eye(jacobian.shape[2])
     alone = np.einsum("rkc,rlc->kcl", jacobian, jacobian)[..., None] * channels[:, None]

@@ -9,21 +9,12 @@ from solvers.dipole.background import (
     FEWEST_ROWS,
     MOST_CHANNELS,
     Sample,
-    SharedField,
     changes,
-    sensor_offsets,
-    uniform_background,
+    chosen_background,
 )
 from solvers.dipole.examine import Examined
-from solvers.dipole.fit import (
-    BLOCK_READINGS,
-    DipoleFit,
-    Progress,
-    as_fit,
-    fit_rows,
-    pose_problem,
-    strengths_known,
-)
+from solvers.dipole.fit import BLOCK_READINGS, DipoleFit, Progress, as_fit, fit_rows
+from solvers.dipole.inputs import pose_problem, strengths_known
 from solvers.dipole.judged import task_of, without_gaps
 from solvers.dipole.search import NO_PRIOR, Problem, best_of
 from solvers.dipole.shared_errors import SHAPE, SharedErrors, with_shared_errors
@@ -32,9 +23,8 @@ from solvers.noise.clipping import clipped
 from solvers.noise.reasons import APART, SPARE, TOLERANCE, Reason
 from solvers.optimise.rows import in_blocks
 from twin.numerics.arrays import Bools, Floats
-from twin.schema.errors import InputError, suggestion
+from twin.schema.errors import InputError
 
-BACKGROUNDS = ("auto", "none", "uniform", "per-sensor", "per-row")
 _FAULTY = 2.5  # A sensor's usual residual, over its tolerance plus the others' residual.
 
 
@@ -99,10 +89,10 @@ def fit_track(
         raise InputError(f"self-calibration takes up to {MOST_CHANNELS} channels")
 
     sample = Sample.of(problem, len(prior))
-    shared, kind, note = _background(sample, background)
+    shared, kind, note = chosen_background(sample, background)
     if not (sound := _sound_sensors(sample.less(shared), tolerance)).all():
         problem = problem.some_sensors(sound)
-        shared, kind, note = _background(sample := Sample.of(problem, len(prior)), background)
+        shared, kind, note = chosen_background(sample := Sample.of(problem, len(prior)), background)
     sample = sample.less(shared)
     errors = shared.errors or sample.errors()
     if kind != "given" and background == "auto" and errors and changes(sample, errors):
@@ -145,47 +135,6 @@ def fit_track(
         sensor_error=float(np.sqrt(np.mean(errors.errors[1:4] ** 2))) if errors else np.nan,
         left_out=~sound,
     )
-
-
-def _background(sample: Sample, choice: str | ArrayLike) -> tuple[SharedField, str, str]:
-    """What to subtract, its kind, and a sentence about it."""
-    nothing = SharedField(np.zeros(3), np.zeros(sample.problem.values.shape[1]), False, None)
-    if not isinstance(choice, str):
-        field = np.asarray(choice, dtype=np.float64)
-        if field.shape != (3,) or not np.isfinite(field).all():
-            raise InputError(f"a known background must be 3 finite numbers, got {field}")
-        note = f"Subtracted the given background of {_microtesla(field)}."
-        return replace(nothing, field=field), "given", note
-    if choice not in BACKGROUNDS:
-        raise InputError(f"unknown background {choice!r}; {suggestion(choice, BACKGROUNDS)}")
-    if choice == "none":
-        return nothing, "none", "Took the readings as free of background."
-    if choice == "per-row":
-        return nothing, "per-row", "Fitted a uniform background in each row."
-    uniform = uniform_background(sample)
-    own = None if choice == "uniform" else sensor_offsets(sample, uniform.field)
-    if own and (own.real or choice == "per-sensor"):
-        size = np.sqrt(np.mean(own.offsets**2)) * 1e6
-        note = (
-            f"Fitted and subtracted a background of {_microtesla(own.field)}, and each sensor's "
-            f"own offsets of {size:.3g} µT RMS."
-        )
-        return own, "per-sensor", note
-    if choice == "per-sensor":
-        raise InputError(
-            "the sensors' offsets can be fitted only where the magnet moves well, and for up to "
-            f"{MOST_CHANNELS} channels; subtract readings with the magnet away instead"
-        )
-    if uniform.real or choice == "uniform":
-        note = f"Fitted and subtracted one uniform background of {_microtesla(uniform.field)}."
-        return uniform, "uniform", note
-    size = np.linalg.norm(uniform.field) * 1e6
-    why = f"the sensors' errors explain the {size:.3g} µT that fits best"
-    return nothing, "none", f"Subtracted no background: {why if size else 'too few readings'}."
-
-
-def _microtesla(field: Floats) -> str:
-    return f"({', '.join(f'{part * 1e6:.4g}' for part in field)}) µT"
 
 
 @np.errstate(all="ignore")

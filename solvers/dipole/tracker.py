@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.dipole.examine import Examined, Scratch, Task, examine
-from solvers.dipole.fit import DipoleFit, Progress, as_fit, as_rows, pose_problem, strengths_known
+from solvers.dipole.fit import DipoleFit, Progress, as_fit
+from solvers.dipole.inputs import as_rows, pose_problem, strengths_known
 from solvers.dipole.judged import UNTOLD, best_judged, put, task_of, without_gaps
 from solvers.dipole.kernels import kernel
 from solvers.dipole.search import Problem

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import nnls
-from scipy.spatial.transform import Rotation
 
 from solvers.calibration.array import ArrayCalibration, fit_array
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.response import propagated, split_response
 from solvers.optimise.mixed import MixedFit, Normal, fit_mixed
 from twin.numerics.arrays import Floats
-from twin.poses import rotate, z_towards
+from twin.poses import as_rotation, rotate, z_towards
 from twin.scene import each_field
 from twin.schema.errors import InputError
 from twin.sources.base import Source
@@ -114,7 +113,7 @@ class _Model:
 
     def _field(self, deviations: Floats) -> Floats:
         axes = rotate(self.frames, np.c_[deviations[:, 3:], np.ones(len(deviations))])
-        turns = Rotation.from_matrix(z_towards(axes))
+        turns = as_rotation(z_towards(axes))
         sources = self.source.replace(position=self.centres + deviations[:, :3], orientation=turns)
         strength = np.linalg.norm(self.source.local_moment)
         return np.asarray(each_field(sources, self.parameters[:, :3]) / strength)

@@ -61,9 +61,8 @@ ROUNDING = 1e-6  # A residual below this share of the signal needs no account.
 # What real rooms and sensors hold beyond any model. The twin lacks it, so no rate can set these.
 UNEVEN_TUMBLE = 0.08  # By hand and indoors, the field's own size may change by this share.
 UNEVEN_PASS = 0.1  # The share of a source's peak that a room and its tracking may leave.
-SHARED_DOF = 12  # Errors that all rows share do not average out, so a background has no more.
+SHARED_DOF = 12  # Errors that all rows share do not average out, so their tests have no more.
 CLEAR_OFFSETS = 50  # Sensors' offsets squared, in standard errors. A drift feigns up to 20.
-DRIFT = 0.25, 0.01  # This share of the rows must gain by a field of their own, at this p-value.
 
 APART = 0.2
 """A covariance holds up to this share of the length over which the model bends, such as that to

@@ -104,4 +104,4 @@ def _inverse(normal: Floats) -> Floats:
     """Several times quicker than `inverse_normal`, which also tells whether it exists."""
     sizes = np.sqrt(abs(_diagonal(normal))) + 1e-100
     scales = sizes[..., None] * sizes[..., None, :]
-    return np.asarray(np.linalg.inv(normal / scales + 1e-14 * np.eye(sizes.shape[-1])) / scales)
+    return np.asarray(np.linalg.inv(normal / scales + 1e-12 * np.eye(sizes.shape[-1])) / scales)

@@ -81,8 +81,10 @@ def score(outcomes: xr.Dataset) -> Scores:
 
 def leading(scores: Scores) -> list[str]:
     """The one or two scores that say most."""
-    rms = [name for name in scores.scores if "_error_rms" in name or "_error_worst" in name]
-    return [name for name in (*_LEADING, *rms) if name in scores.scores][:2]
+    errors = [
+        name for kind in ("_error_rms", "_error_worst") for name in scores.scores if kind in name
+    ]
+    return [name for name in (*_LEADING, *errors) if name in scores.scores][:2]
 
 
 def values_of(outcomes: xr.Dataset) -> dict[str, float]:

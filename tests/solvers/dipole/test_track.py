@@ -139,6 +139,11 @@ def test_a_drifting_background_is_fitted_in_each_row(rng):
     assert np.mean(sigmas(fit, position) < 2.8) > 0.85
 
 
+def test_a_short_recording_is_not_taken_for_a_drift(rng):
+    fits = [fit_track(BOARD[::3], under_board(rng, 6)[2][:, ::3]) for _ in range(12)]
+    assert {fit.background_kind for fit in fits} == {"none"}
+
+
 def test_a_rail_that_only_the_whole_recording_shows(rng):
     *_, readings = under_board(rng, 200)
     limit = np.quantile(readings[:, 5, 2], 0.9)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 import solvers
 import twin
 from solvers import kit
-from solvers.dipole.fit import pose_problem
+from solvers.dipole.inputs import pose_problem
 from solvers.dipole.judged import without_gaps
 from solvers.kit.properties import NotApplicable
 from solvers.kit.trial import trials
