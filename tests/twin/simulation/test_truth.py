@@ -59,25 +59,39 @@ def with_errors(tables):
     )
 
 
+MOUNTS = st.sampled_from(["ground", "rig", "belt", "loose"])
+POSED = {"position_m": drawn(-0.1, 0.1), "axis": ANY_WAY, "rotation_deg": drawn(-90, 90)}
+
+
 @st.composite
-def benches(draw):
+def magnets(draw):
+    counts = [{}, {"count": 2}, {"count": {"choice": [0, 1, 2], "per": "run"}}]
+    target = draw(st.sampled_from([*counts, {"mount": "swarm"}]))
+    kind = draw(st.sampled_from(sorted(OTHERS)))
+    return {
+        "target": {"kind": "dipole", "moment_Am2": ANY_WAY, "mount": draw(MOUNTS)} | POSED | target,
+        "other": {"kind": kind, "mount": draw(MOUNTS)} | OTHERS[kind] | POSED,
+    }
+
+
+@st.composite
+def iron(draw):
+    """One ball, as only a uniform field makes it exactly a dipole, and clear of every sensor."""
+    ball = {"kind": "iron-ball", "radius_m": drawn(0.05, 0.2), "mu_r": drawn(2, 200)}
+    ball |= POSED | {"position_m": {"direction": 1.5, "per": "run"}, "mount": draw(MOUNTS)}
+    return {"target": ball | {"remanent_moment_Am2": ANY_WAY}}
+
+
+@st.composite
+def benches(draw, sources):
     rig = draw(with_errors([FIXED, *PATHS]))
     frames = {
         "belt": draw(with_errors([FIXED, *(path | {"speed_m_s": 0.5} for path in PATHS)])),
         "loose": draw(st.sampled_from(FREE)),
         "swarm": WANDER | {"count": 2, "apart_m": 0.05},
     }
-    mounts = st.sampled_from(["ground", "rig", "belt", "loose"])
-    posed = {"position_m": drawn(-0.1, 0.1), "axis": ANY_WAY, "rotation_deg": drawn(-90, 90)}
-    counts = [{}, {"count": 2}, {"count": {"choice": [0, 1, 2], "per": "run"}}]
-    target = draw(st.sampled_from([*counts, {"mount": "swarm"}]))
-    kind = draw(st.sampled_from(sorted(OTHERS)))
-    sources = {
-        "target": {"kind": "dipole", "moment_Am2": ANY_WAY, "mount": draw(mounts)} | posed | target,
-        "other": {"kind": kind, "mount": draw(mounts)} | OTHERS[kind] | posed,
-    }
     array = {"kind": "magnetometer", "rate_Hz": 10, "grid": [2], "pitch_mm": 70}
-    array |= {"rotation_deg": [10, 20, 30], "mount": draw(mounts)}
+    array |= {"rotation_deg": [10, 20, 30], "mount": draw(MOUNTS)}
     array |= {"mounting_deg": drawn(-9, 9, "unit"), "position_error_mm": drawn(-9, 9, "unit")}
     steps = [{"do": "move", "speed_m_s": 0.5}] * (rig["kind"] != "fixed")
     steps += [{"do": "acquire", "duration_s": 0.3}]
@@ -88,7 +102,7 @@ def benches(draw):
             "ambient": {"field_T": EARTH.tolist()},
             "rig": rig,
             "frames": frames,
-            "sources": sources,
+            "sources": draw(sources),
             "sensors": {"array": array},
             "procedure": {"steps": steps},
             "task": {"kind": "locate", "target": "target"},
@@ -112,8 +126,17 @@ def the_other(kind, now):
     return magpylib.current.Circle(diameter=0.06, current=50 * float(own["strength"]), **pose)
 
 
+def field_at_heads(now, sources):
+    return magpylib.getB(sources, now["true_sensors.array.world_position"].values, sumup=True)
+
+
+def along_axes(now, field):
+    turns = Rotation.from_quat(now["true_sensors.array.world_orientation"].values)
+    return turns.inv().apply(field).ravel()
+
+
 @settings(max_examples=60)
-@given(benches(), st.integers(0, 1000))
+@given(benches(magnets()), st.integers(0, 1000))
 def test_magpylib_gives_the_readings_back_from_the_truth(bench, seed):
     recording = twin.simulate(bench, 2, seed)
     for run, sample in [(0, 1), (1, 5)]:
@@ -128,10 +151,25 @@ def test_magpylib_gives_the_readings_back_from_the_truth(bench, seed):
             if np.isfinite(place).all()
         ]
         sources.append(the_other(bench.document["sources"]["other"]["kind"], now))
-        heads = now["true_sensors.array.world_position"].values
-        turns = Rotation.from_quat(now["true_sensors.array.world_orientation"].values)
-        field = magpylib.getB(sources, heads, sumup=True) + EARTH
-        assert_close(now.B.values, turns.inv().apply(field).ravel(), rtol=1e-7)
+        assert_close(now.B.values, along_axes(now, field_at_heads(now, sources) + EARTH), rtol=1e-7)
+
+
+@settings(max_examples=20)
+@given(benches(iron()), st.integers(0, 1000))
+def test_an_iron_balls_truth_is_the_dipole_that_made_the_readings(bench, seed):
+    recording = twin.simulate(bench, 2, seed)
+    for run, sample in [(0, 1), (1, 5)]:
+        now = recording.isel(run=run, sample=sample)
+        radius, mu_r, remanent, turn = (
+            now[f"true_sources.target.{key}"].values
+            for key in ("radius", "mu_r", "remanent_moment", "world_orientation")
+        )
+        induced = 4 * np.pi * radius**3 * (mu_r - 1) / (mu_r + 2) * EARTH / magpylib.mu_0
+        place, moment = now.true_position.values, now.true_moment.values
+        assert_close(moment, induced + Rotation.from_quat(turn).apply(remanent), rtol=1e-7)
+        ball = magpylib.misc.Dipole(position=place, moment=moment)
+        anomaly = now.B.values - along_axes(now, EARTH)
+        assert_close(anomaly, along_axes(now, field_at_heads(now, [ball])), rtol=1e-7)
 
 
 def test_truth_is_there_without_a_task_and_changes_no_reading():
