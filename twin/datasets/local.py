@@ -1,19 +1,19 @@
 """Making shards on this machine's cores.
 
 Threads cost nothing to start, and the kernels release the GIL. But Python's share of a shard keeps
-them from filling many cores, so on a long job that leaves cores idle each thread starts a process
-and hands its shards on. These are plain subprocesses: unlike those of `multiprocessing`, they do
-not run the user's script again, and they end when their parent's pipe closes, however it died.
+them from filling many cores, so a thread that has much waiting ahead starts a process and hands its
+shards on. These are plain subprocesses: unlike those of `multiprocessing`, they do not run the
+user's script again, and they end when their parent's pipe closes, however it died.
 """
 
 import os
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from operator import length_hint
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -23,8 +23,7 @@ from twin.datasets.job import Job, job_in_worker
 from twin.datasets.manifest import Span
 from twin.kernels.threads import get_threads, set_threads
 
-# Processes start once the idle time still to come, per core, is over what starting one takes.
-_WORTH_A_PROCESS_S = 1.5
+_WORTH_A_PROCESS_S = 1.0  # About what it takes to start one.
 # Otherwise glibc hands each batch's memory back, and the next batch waits for new pages.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _LONGEST_ANSWER = 16
@@ -34,15 +33,19 @@ _SERVE = "from twin.datasets.local import serve; serve()"
 def on_this_machine(job: Job, spans: Sequence[Span], workers: int) -> Generator[tuple[Span, bool]]:
     """Each span as it is finished, and whether its shard had to be made."""
     count = min(workers, len(spans))
-    todo, outgrown = iter(list(spans)), threading.Event()
+    todo = iter(list(spans))
     results: SimpleQueue[tuple[Span, bool] | BaseException] = SimpleQueue()
 
     def work(may_hand_on: bool) -> None:
         try:
             with _Process(job) as process:
+                maker: Job | _Process = job
+                pace = _Pace()
                 for span in todo:
-                    maker = process if may_hand_on and outgrown.is_set() else job
-                    results.put((span, maker.ensure(span)))
+                    results.put((span, made := maker.ensure(span)))
+                    waiting = pace.waiting_ahead(length_hint(todo) / count)
+                    if may_hand_on and made and waiting > _WORTH_A_PROCESS_S:
+                        maker = process
         except BaseException as error:
             results.put(error)
 
@@ -54,31 +57,22 @@ def on_this_machine(job: Job, spans: Sequence[Span], workers: int) -> Generator[
         stack.callback(list, todo)  # After Ctrl-C or a failure, leave the threads nothing to do.
         for number in range(count):
             pool.submit(work, number > 0)
-        pace = _Pace(count)
-        for left in reversed(range(len(spans))):
+        for _ in spans:
             if isinstance(result := results.get(), BaseException):
                 raise result
-            if pace.idle_time_ahead(result[1], left) > _WORTH_A_PROCESS_S:
-                outgrown.set()
             yield result
 
 
 class _Pace:
-    """How well the threads have used their cores since they began to make shards."""
+    """How long this thread has waited for each shard so far, which is mostly for the GIL."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads, self._made = threads, 0
-        self._began = time.perf_counter(), time.process_time()
+    def __init__(self) -> None:
+        self._shards, self._began = 0, time.perf_counter() - time.thread_time()
 
-    def idle_time_ahead(self, made: bool, left: int) -> float:
-        self._made += made
-        now = time.perf_counter(), time.process_time()
-        if self._made <= self._threads:  # The first shards may wait for the compiler.
-            self._began = now
-        if self._made < 2 * self._threads:
-            return 0
-        wall, busy = (end - start for start, end in zip(self._began, now, strict=True))
-        return (wall - busy / self._threads) * left / (self._made - self._threads)
+    def waiting_ahead(self, left: float) -> float:
+        """Call it after each shard, with the number that this thread has still to do."""
+        self._shards += 1
+        return (time.perf_counter() - time.thread_time() - self._began) * left / self._shards
 
 
 class _Process(ExitStack):

@@ -31,7 +31,7 @@ twin.generate("magnet-array", {str(folder)!r}, {runs}, 7, workers=2, runs_per_sh
 
 @pytest.fixture
 def made_here(monkeypatch):
-    """Worker processes start at once. Yields the shards that this process saw to itself."""
+    """Worker processes start after one shard. Yields the shards that this process saw to itself."""
     spans, ensure = [], Job.ensure
     monkeypatch.setattr(local, "_WORTH_A_PROCESS_S", -1e9)
     monkeypatch.setattr(Job, "ensure", lambda job, span: spans.append(span) or ensure(job, span))
@@ -41,7 +41,7 @@ def made_here(monkeypatch):
 def test_threads_give_the_same_files_and_start_no_process(
     tmp_path, reference, contents, monkeypatch
 ):
-    monkeypatch.setattr(local._Pace, "idle_time_ahead", lambda *_: 0.5)
+    monkeypatch.setattr(local._Pace, "waiting_ahead", lambda *_: 0.5)
     monkeypatch.setattr(local._Process, "_start", lambda _: pytest.fail("started a process"))
     threads, seen = twin.get_threads(), []
     generate(tmp_path, workers=3, progress=lambda *counts: seen.append(counts))
@@ -56,19 +56,19 @@ def test_processes_give_the_same_files(tmp_path, reference, contents, made_here)
     assert len(made_here) < 40
 
 
-def test_processes_are_for_long_jobs_that_leave_cores_idle(monkeypatch):
-    def idle_time(cores_busy, left):
+def test_processes_are_for_long_jobs_on_which_threads_wait(monkeypatch):
+    def waiting(busy, left):
         clock = [0.0]
-        monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-        monkeypatch.setattr(time, "process_time", lambda: clock[0] * cores_busy)
-        pace = local._Pace(2)
-        for clock[0] in range(20):  # A shard each second.
-            ahead = pace.idle_time_ahead(True, left)
+        monkeypatch.setattr(time, "perf_counter", lambda: 7 + clock[0])
+        monkeypatch.setattr(time, "thread_time", lambda: clock[0] * busy)
+        pace = local._Pace()
+        for clock[0] in range(1, 20):  # A shard each second.
+            ahead = pace.waiting_ahead(left)
         return ahead
 
-    assert idle_time(cores_busy=2, left=1000) == 0
-    assert idle_time(cores_busy=1, left=1000) == pytest.approx(500)
-    assert idle_time(cores_busy=1, left=2) < local._WORTH_A_PROCESS_S
+    assert waiting(busy=1, left=1000) == 0
+    assert waiting(busy=0.5, left=1000) == pytest.approx(500)
+    assert waiting(busy=0.5, left=1) < local._WORTH_A_PROCESS_S
 
 
 def test_a_part_that_only_the_script_knows_is_made_in_its_process(tmp_path, made_here, monkeypatch):
