@@ -14,17 +14,11 @@ import twin
 from twin.bench.apparatus import parts_of
 from twin.bench.bench import Bench
 from twin.bench.loading import BenchLike
-from twin.numerics.arrays import Floats
-from twin.parts import PlacedError, Quantity, within
+from twin.parts import PlacedError, within
 from twin.schema.errors import InputError, suggestion
+from twin.simulation.derivatives import by_key
 from twin.simulation.forward import Commands, ForwardOperator
-from twin.simulation.unknowns import NOISE, SHAKE, Unknowns, Values
-
-# Differences of the fourth order, in steps that are this share of a number or of its least size.
-_OFFSETS, _WEIGHTS = np.array([1, -1, 2, -2]), np.array([8, -8, -1, 1]) / 12
-_STEP = 1e-4
-_LEAST_SIZES = {"field": 1e-6, "voltage": 1e-6, "moment": 1e-3, "current": 1e-3}
-_SHIFT = 1e-5  # In m: the step of a position, which has no size of its own.
+from twin.simulation.unknowns import NOISE, SHAKE, Unknowns
 
 
 def readings(
@@ -43,12 +37,13 @@ def readings(
         key: it if isinstance(it, Tensor) else torch.tensor(np.asarray(it, float))
         for key, it in numbers.items()
     }
-    quantities = {key: _checked(operator.bench, key, it) for key, it in tensors.items()}
+    for key, value in tensors.items():
+        _check(operator.bench, key, value)
     rows = {len(it) for it in tensors.values()} - {1}
     if not tensors or len(rows) > 1:
         raise InputError("numbers: needs one or more keys, each with one row or the same count")
     given = [it.expand(max(rows, default=1), *it.shape[1:]) for it in tensors.values()]
-    found: Tensor = _Readings.apply(operator, quantities, *given)  # type: ignore[no-untyped-call]
+    found: Tensor = _Readings.apply(operator, list(tensors), *given)  # type: ignore[no-untyped-call]
     return found
 
 
@@ -60,7 +55,7 @@ def _operator(bench: Bench) -> ForwardOperator:
     return ForwardOperator.steady(bench, commands, Unknowns.of(bench))
 
 
-def _checked(bench: Bench, key: str, value: Tensor) -> Quantity:
+def _check(bench: Bench, key: str, value: Tensor) -> None:
     known = {
         f"{place}.{name}": quantity
         for place, part in parts_of(bench)
@@ -76,17 +71,13 @@ def _checked(bench: Bench, key: str, value: Tensor) -> Quantity:
         raise PlacedError(key, f"needs the shape ({needed}), got {tuple(value.shape)}")
     with within(key):
         known[key].check_range(value.detach().cpu().numpy())
-    return known[key]
 
 
 class _Readings(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, operator: ForwardOperator, quantities: dict[str, Quantity], *numbers: Tensor
-    ) -> Tensor:
+    def forward(ctx: Any, operator: ForwardOperator, keys: list[str], *numbers: Tensor) -> Tensor:
         arrays = [it.detach().cpu().double().numpy().copy() for it in numbers]
-        ctx.operator, ctx.quantities = operator, quantities
-        ctx.values = dict(zip(quantities, arrays, strict=True))
+        ctx.operator, ctx.values = operator, dict(zip(keys, arrays, strict=True))
         ctx.save_for_backward(*numbers)
         dtype = torch.promote_types(numbers[0].dtype, torch.float32)
         return torch.tensor(operator.readings(ctx.values), dtype=dtype, device=numbers[0].device)
@@ -95,32 +86,11 @@ class _Readings(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         by = weights.cpu().double().numpy()
-        each = zip(ctx.quantities.items(), ctx.saved_tensors, ctx.needs_input_grad[2:], strict=True)
-        gradients = [
-            torch.tensor(_gradient(ctx.operator, ctx.values, key, quantity, by)).to(like)
-            if needed
-            else None
-            for (key, quantity), like, needed in each
-        ]
+
+        def gradient(key: str, like: Tensor) -> Tensor:
+            found = np.einsum("rpc,rpc...->r...", by, by_key(ctx.operator, ctx.values, key))
+            return torch.tensor(found).to(like)
+
+        each = zip(ctx.values, ctx.saved_tensors, ctx.needs_input_grad[2:], strict=True)
+        gradients = [gradient(key, like) if needed else None for key, like, needed in each]
         return None, None, *gradients
-
-
-def _gradient(
-    operator: ForwardOperator, values: Values, key: str, quantity: Quantity, weights: Floats
-) -> Floats:
-    value = values[key]
-    size = abs(value).reshape(len(value), -1).max(axis=1)
-    if quantity.above != 0:
-        size = np.maximum(size, _LEAST_SIZES.get(quantity.dimension, 1.0))
-    step = _STEP * size
-    if quantity.dimension == "length" and quantity.above != 0:
-        step = np.full(len(value), _SHIFT)
-    others = {name: np.concatenate([it] * len(_OFFSETS)) for name, it in values.items()}
-    gradient = np.empty_like(value)
-    for element in np.ndindex(value.shape[1:]):
-        moved = others[key].copy()
-        moved[:, *element] += np.outer(_OFFSETS, step).ravel()
-        found = operator.readings(others | {key: moved}).reshape(len(_OFFSETS), *weights.shape)
-        change = np.tensordot(_WEIGHTS, found - found[0], 1)
-        gradient[:, *element] = (change * weights).sum(axis=(1, 2)) / step
-    return gradient

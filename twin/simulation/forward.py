@@ -35,6 +35,8 @@ from twin.simulation.unknowns import NOISE, SHAKE, Unknowns, Values, is_under, w
 NUDGE = "nudge"
 """`MOUNT.nudge` (row, point, [copy], 6) shifts a frame along the world's axes, and turns it about
 its own. One point serves all."""
+SHAKEN = f"shaken.{NUDGE}"
+"""A second one, which adds to the first."""
 
 UNREAD = ("ambient", RIG, "frames", "sources", "supplies")
 """The tables of all but the sensors."""
@@ -141,7 +143,10 @@ class ForwardOperator:
         own, once = self._once.streams, self._once
         rows = rows or _rows(values)
         streams = _Unchecked(own.seed, {k: it.repeat(rows) for k, it in own.indices.items()})
-        nudges = {k.removesuffix(f".{NUDGE}"): it for k, it in values.items() if k.endswith(NUDGE)}
+        nudges: Values = {}
+        for key in [key for key in values if key.endswith(NUDGE)]:
+            mount = key.partition(".")[0]
+            nudges[mount] = nudges.get(mount, 0) + values[key]
         numbers = {key: it for key, it in values.items() if not key.endswith(NUDGE)}
         for mount, nudge in nudges.items():
             if nudge.shape[1] > 1 and self.bench.frame(mount).is_still:
@@ -149,7 +154,7 @@ class ForwardOperator:
         bench = with_values(self._settled, numbers)
 
         def wanted(place: str) -> bool:
-            return only is None or place in only or place.partition(".")[0] in only
+            return only is None or _is_in(place, only)
 
         def drawn(table: str, draw: Callable[[Any, str], Any]) -> dict[str, Any]:
             return {
@@ -226,34 +231,36 @@ class ForwardOperator:
         return {name: np.concatenate(it, axis=1)[:, order] for name, it in parts.items()}
 
     def _at_heads(self, values: Values, split: _Split) -> Floats:
-        fields = self._fields(self.draw(values, only=split.places), split.places)
+        fields = self.fields(self.draw(values, only=split.places), split.places)
         columns = [
             heads.readings(field + rest if rest.any() else field)
-            for heads, field, rest in zip(self._heads, fields, split.rest, strict=True)
+            for heads, field, rest in zip(self.heads, fields, split.rest, strict=True)
         ]
         readings = columns[0] if len(columns) == 1 else np.concatenate(columns, axis=-1)
         return readings + self._offsets if self._offsets.any() else readings
 
-    def _fields(self, draw: Draw, places: Collection[str]) -> list[Floats]:
-        """(row, place, 3) at each of the `_heads`, of the sources and any ambient at `places`."""
+    def fields(self, draw: Draw, places: Collection[str] = ("ambient", "sources")) -> list[Floats]:
+        """(row, place, 3) at each of the `heads`, of the sources and any ambient in `places`."""
         ambient, (move, once) = (
             draw.ambient_sources() if "ambient" in places else [],
             draw.at_start(),
         )
-        placed = [it for name, it in draw.sources.items() if f"sources.{name}" in places]
-        probes = (Probes(it.points[None].repeat(len(draw), axis=0), once) for it in self._heads)
+        placed = [it for name, it in draw.sources.items() if _is_in(f"sources.{name}", places)]
+        probes = (Probes(it.points[None].repeat(len(draw), axis=0), once) for it in self.heads)
         return [summed(draw, move, ambient, placed, it) for it in probes]
 
+    def reads_at_heads(self, keys: Collection[str]) -> bool:
+        """Whether there are `heads`, and these keys leave them as they are."""
+        beyond = (is_under(key, self._beyond_heads) and not key.endswith(NUDGE) for key in keys)
+        return bool(self.heads) and all(beyond)
+
     def _split(self, keys: frozenset[str]) -> _Split | None:
-        """None if the keys change the sensors, or if the bench has no `_heads`."""
         if keys not in self._splits:
             self._splits[keys] = self._split_anew(keys)
         return self._splits[keys]
 
     def _split_anew(self, keys: frozenset[str]) -> _Split | None:
-        if not self._heads or any(
-            key.endswith(NUDGE) or not is_under(key, self._beyond_heads) for key in keys
-        ):
+        if not self.reads_at_heads(keys):
             return None
         needs, sources = {"ambient": {"ambient"}}, self.bench.sources
         for name, it in sources.items():
@@ -263,14 +270,14 @@ class ForwardOperator:
         joint = any(it.source.induced or it.apart is not None for it in sources.values())
         touched = {key.rpartition(".")[0] for key in keys}
         places = {place for own in needs.values() if joint or own & touched for place in own}
-        return _Split(places, self._fields(self._once, set(needs) - places))
+        return _Split(places, self.fields(self._once, set(needs) - places))
 
     @cached_property
     def _splits(self) -> dict[frozenset[str], _Split | None]:
         return {}
 
     @cached_property
-    def _heads(self) -> list[Heads]:
+    def heads(self) -> list[Heads]:
         """Empty unless all sources are steady and still, and all sensors linear magnetometers."""
         draw, arrays, instants = self._once, self.bench.magnetometers, self.commands.for_rows(1)
         bends = ("range", "gain_temperature")
@@ -294,8 +301,8 @@ class ForwardOperator:
 
     @cached_property
     def _offsets(self) -> Floats:
-        fields = self._fields(self._once, ["ambient"])
-        sensed = [heads.readings(it) for heads, it in zip(self._heads, fields, strict=True)]
+        fields = self.fields(self._once, ["ambient"])
+        sensed = [heads.readings(it) for heads, it in zip(self.heads, fields, strict=True)]
         return self.with_sources({})._in_full({}) - np.concatenate(sensed, axis=-1)
 
     @cached_property
@@ -335,6 +342,10 @@ def or_nan(function: Callable[[Values], Floats], values: Values, shape: tuple[in
             return np.full((1, *shape), np.nan)
     halves = slice(rows // 2), slice(rows // 2, None)
     return np.concatenate([or_nan(function, _taken(values, it), shape) for it in halves])
+
+
+def _is_in(place: str, tables: Collection[str]) -> bool:
+    return place in tables or place.partition(".")[0] in tables
 
 
 def _taken(values: Values, rows: slice) -> Values:

@@ -43,13 +43,24 @@ class Heads:
 
     def readings(self, field: Floats) -> Floats:
         """(row, command, channel), less the offsets, of a field (row, place, 3)."""
-        sensed = _sensed(field, self.places, self.axes)
-        sensed = sensed.reshape(len(field), -1, len(self.sensor.head_positions), sensed.shape[2])
-        return self.sensor.combined(self.sensor.magnitude_if_total(sensed))
+        return self.sensor.combined(self.sensor.magnitude_if_total(self._sensed(field)))
+
+    def changes(self, field: Floats, changes: Floats) -> Floats:
+        """(row, k, command, channel), as that field has small `changes` (row, k, place, 3)."""
+        sensed = self._sensed(changes.reshape(-1, *field.shape[1:]))
+        sensed = sensed.reshape(*changes.shape[:2], *sensed.shape[1:])
+        if self.sensor.axes == "total":
+            whole = self._sensed(field)[:, None]
+            sensed = np.vecdot(sensed, whole / self.sensor.magnitude_if_total(whole))[..., None]
+        return self.sensor.combined(sensed)
+
+    def _sensed(self, field: Floats) -> Floats:
+        sensed = _along_axes(field, self.places, self.axes)
+        return sensed.reshape(len(field), -1, len(self.sensor.head_positions), sensed.shape[2])
 
 
 @compiled
-def _sensed(field: Floats, places: Ints, axes: Floats) -> Floats:
+def _along_axes(field: Floats, places: Ints, axes: Floats) -> Floats:
     sensed = np.empty((len(field), *axes.shape[:2]))
     for row in range(len(field)):
         for head, place in enumerate(places):
