@@ -14,6 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from solvers.bounds.information import Information, Limit
 from solvers.bounds.noise import white_variance
+from solvers.bounds.problem import Problem
 from solvers.methods.answers import question_of
 from solvers.noise.matrices import spread_of
 from solvers.optimise.blas import one_thread
@@ -30,7 +31,6 @@ from twin.schema.errors import InputError
 from twin.simulation.unknowns import SHAKE
 
 MAX_UNKNOWNS = 2000
-MAX_DERIVATIVES = 5e7  # Of one run: its unknowns times its values.
 _DERIVATIVES_IN_ALL = 6e7  # A few seconds' work.
 _FEWEST_RUNS, _MOST_RUNS = 20, 200
 _DRAWS = 64  # Errors drawn for each run, from which the medians come.
@@ -97,15 +97,14 @@ def bound(
     question = question_of(bench)
     if not white_variance(bench.typical.sensors[bench.main_sensor]).any():
         raise InputError(f"the bound needs white noise, and sensors.{bench.main_sensor} has none")
-    information = Information(bench, seed)
-    unknowns = len(information.unknowns)
-    channels = sum(it.channel_count for it in bench.sensors.values() if not it.reference)
-    each = unknowns * channels * bench.dry_run.recorded.max() * bench.rate
-    if unknowns > MAX_UNKNOWNS or each > MAX_DERIVATIVES:
+    problem = Problem(bench)
+    if (unknowns := len(problem.unknowns)) > MAX_UNKNOWNS:
         raise InputError(
-            f"the bound takes at most {MAX_UNKNOWNS:,} unknowns and {MAX_DERIVATIVES:,.0f} "
-            f"derivatives a run; {bench.name} has {unknowns:,} and {each:,.0f}"
+            f"the bound takes at most {MAX_UNKNOWNS:,} unknowns; {bench.name} has {unknowns:,}"
         )
+    information = Information(problem, seed)
+    channels = sum(bench.sensors[name].channel_count for name in problem.sensors)
+    each = unknowns * channels * bench.dry_run.recorded.max() * bench.rate
     count = int(np.clip(_DERIVATIVES_IN_ALL / max(each, 1), _FEWEST_RUNS, _MOST_RUNS))
     chosen, limits = _with_target(bench, run_numbers(bench, runs), seed, count), []
     for recording in simulate_in_batches(bench, chosen, seed):
@@ -166,7 +165,8 @@ def _drawn(covariance: Floats, generator: np.random.Generator) -> Floats:
 def _scores(outcomes: xr.Dataset) -> Scores:
     found = score(outcomes.drop_vars("detected", errors="ignore"))
     # A unit's errors are drawn as if unrelated, so there is no bound on its worst.
-    found = replace(found, scores={k: it for k, it in found.scores.items() if "_worst_" not in k})
+    kept = {name: it for name, it in found.scores.items() if not SCORES[name].worst_of_unit}
+    found = replace(found, scores=kept)
     if "detected" not in outcomes:
         return found
     rates = outcomes["detected"].values[::_DRAWS]

@@ -1,40 +1,26 @@
 """What one run's readings can tell of its answer, from the forward operator at its truth."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import xarray as xr
-from scipy.linalg import solve_triangular
+from scipy.linalg import cho_solve, solve_triangular
 
 from solvers.bounds.noise import deviations
-from solvers.methods.answers import question_of
-from solvers.methods.model.rewritten import shared_level
+from solvers.bounds.problem import Problem, some_of
 from solvers.optimise.pooled import Eliminated, side_by_side
-from twin.bench.bench import Bench
-from twin.bench.draw import Draw
-from twin.numerics.arrays import Floats
-from twin.numerics.randomness import LEVELS, Streams
-from twin.schema.distributions import Choice, Cycle
-from twin.simulation.forward import NUDGE, Commands, ForwardOperator
-from twin.simulation.jacobian import Jacobian, heads_of
-from twin.simulation.shake import Shake, usual_commands
-from twin.simulation.unknowns import (
-    Unknowns,
-    Values,
-    distributions_of,
-    drawn_values,
-    independent,
-    is_under,
-    without_procedure,
-)
+from twin.numerics.arrays import Bools, Floats
+from twin.simulation.forward import Commands, ForwardOperator
+from twin.simulation.jacobian import Jacobian, sensors_of
+from twin.simulation.unknowns import Values
 
-_UNTOLD = {"position": 0.1, "shift": 1e-4}  # In m and T: steps in what the bench does not draw.
-_BROAD = 1e4  # Its prior is this many of those.
-_STEP = 1e-6  # Of the spread of a frame's own motion.
-_MOST_SAMPLES = 40  # Of a run whose motion is hidden. They stand for all.
-_DRAWS = 256
+Readings = Callable[[Values], Floats]
+
+_DERIVATIVES = 5e5  # Of a run. Past this, some of its samples stand for all.
+_FEWEST_SAMPLES = 40  # And the most, if each has its own hidden motion.
+_TRIALS, _CURVED = 4, 0.05  # Runs, and a change of their variances that shows a second order.
 
 
 @dataclass(frozen=True)
@@ -44,133 +30,102 @@ class Limit:
     clearance: float
     """How many standard deviations the target stands out by, to a filter that knows its signal."""
 
+    @property
+    def variances(self) -> Floats:
+        return np.array([np.einsum("stii->", it) for it in self.errors.values()])
+
 
 class Information:
-    """The unknowns are the bench's drawn numbers and, at each sample, any hidden motion.
+    """For runs that were simulated with `seed`."""
 
-    What the file fixes or picks from a few values is known, unless the question asks for it.
-    """
-
-    def __init__(self, bench: Bench, seed: int) -> None:
-        self._bench, self._seed, question = bench, seed, question_of(bench)
-        self._question = replace(question, reference_scatter=None)
-        self._sensors = [name for name, it in bench.sensors.items() if not it.reference]
-        unknowns, written = Unknowns.of(bench), distributions_of(bench)
-        asked = [*(it.key for it in question.numbers), *(f"{it}.position" for it in question.keys)]
-        picked = [key for key in unknowns if isinstance(written[key], Choice | Cycle)]
-        unknowns = unknowns.only([it for it in unknowns if it not in picked or is_under(it, asked)])
-        untold = {"ambient.shift" if is_under(it, ["ambient"]) else it for it in question.secrets}
-        untold = {
-            key
-            for key in untold
-            if key.endswith(".shift") or (key.endswith(".position") and key.startswith("sources."))
-        }
-        self._untold: Values = {}
-        for key in sorted(untold):
-            name = key.split(".")[1]
-            given = bench.sources[name].source.position if name in bench.sources else np.zeros(3)
-            count = bench.sources[name].count if name in bench.sources else None
-            shape = (count, 3) if count else (3,)
-            self._untold[key] = np.broadcast_to(given, (1, *shape))
-            unknowns = unknowns.freed(key, self._untold[key][0], _UNTOLD[key.rpartition(".")[2]])
-        self.unknowns, self._is_asked = unknowns, unknowns.under([*question.keys, *untold])
-        self._spreads = np.where(unknowns.under(list(untold)), _BROAD, 1.0)
-        self._heads = heads_of(bench, self._sensors)
-        self._jacobians: dict[int, Jacobian] = {}
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._problem, self._seed, self._lasting = problem, seed, ~problem.is_motion
+        bench, unknowns = problem.bench, problem.unknowns
+        channels = sensors_of(bench, problem.sensors)
+        most = 0 if problem.moving else _DERIVATIVES / max(len(unknowns) * len(channels[1]), 1)
+        self._samples = max(int(most), _FEWEST_SAMPLES)
+        self._jacobian = cache(
+            lambda points: Jacobian.of(bench, unknowns, *(np.tile(it, points) for it in channels))
+        )
+        self._priors: dict[int, Floats] = {}
+        self._trials: float = _TRIALS
 
     def limits(self, recording: xr.Dataset, run: int) -> tuple[Limit, Limit]:
         """With only the asked unknowns, and with all."""
-        bench, draw = self._bench, self._bench.draw(recording["run"].values[[run]], self._seed)
-        commands = Commands.of_run(recording, run)
-        points = np.arange(len(commands))[
-            :: -(-len(commands) // _MOST_SAMPLES) if self._motion else 1
-        ]
-        operator = ForwardOperator(bench, commands[points], draw.streams)
-        weights = (
-            np.hstack(
-                [deviations(bench, draw, name, recording, run)[points] for name in self._sensors]
-            )
-            ** -1.0
+        problem, bench = self._problem, self._problem.bench
+        draw, commands = (
+            bench.draw(recording["run"].values[[run]], self._seed),
+            Commands.of_run(recording, run),
         )
-        x = self.unknowns.coordinates(self._untold | drawn_values(bench, draw))
-        truth = self.unknowns.values(x)
+        points, x = some_of(len(commands), self._samples), problem.coordinates(draw)
+        operator = ForwardOperator(bench, commands[points], draw.streams)
+        noise = np.hstack([deviations(bench, draw, it, recording, run) for it in problem.sensors])
 
         def readings(values: Values) -> Floats:
-            return (
-                np.concatenate([*operator.read(values, self._sensors).values()], axis=2) * weights
-            )
+            read = operator.read(values, problem.sensors)
+            return np.asarray(np.concatenate([*read.values()], axis=2) / noise[points])
 
-        def answers(values: Values) -> Floats:
-            return self._answers(operator, values)
+        if (unit := int(draw.streams.indices["unit"][0])) not in self._priors:
+            self._priors = {unit: self._prior(readings, x, len(points))}
+        prior, lasting = self._priors[unit], self._lasting
+        moves = problem.answers(operator, {}, x)[0].swapaxes(0, 1)
+        at = partial(self._linearised, readings, moves, len(points), len(commands) / len(points))
+        limit = at(x)
+        together, root = limit(lasting[lasting], prior)
+        if self._trials:
+            # An error that acts by its square has twice that effect's variance in a model that is
+            # linear at the truth, and none in one that is linear at the estimate. √½ of the way
+            # between them gives it exactly. The estimate lacks what the readings do not show.
+            targets = problem.unknowns.under([f"sources.{it}" for it in problem.question.sources])
+            kept = targets | moves.any(axis=(0, 2)) | problem.unknowns.free | (problem.shared > 0)
+            unseen = cho_solve((root, False), prior.T @ prior @ (x[0] * ~kept)[lasting])
+            x[0, lasting] -= (1 - 0.5**0.5) * unseen
+            limit, first = at(x), together
+            together = limit(lasting[lasting], prior)[0]
+            is_curved = not np.allclose(first.variances, together.variances, _CURVED, 0)
+            self._trials = np.inf if is_curved else self._trials - 1
+        asked = problem.is_asked[lasting]
+        return limit(asked, np.diag(1 / problem.spreads[lasting][asked]))[0], together
 
-        shared = self._derivatives(readings, x, len(points))
-        moves = self._derivatives(answers, x, None)
-        own, own_moves = (self._by_motion(it, truth) for it in (readings, answers))
-        samples = Eliminated.of(own)
-        moves = moves.reshape(len(moves), len(self.unknowns), -1) - (
-            shared @ samples.gain.mT @ own_moves if self._motion else 0
-        )
-        shared = np.sqrt(len(commands) / len(points)) * side_by_side(samples.left(shared))
-        alone = own_moves.mT @ samples.covariance @ own_moves if self._motion else 0
-        empty = truth | {f"sources.{name}.present": np.zeros(1) for name in self._question.sources}
-        signal = (
-            (readings(truth) - readings(empty)).reshape(1, -1)
-            if self._question.margin is not None
-            else None
-        )
-        limits = []
-        for unknown, prior in (
-            (self._is_asked, None),
-            (slice(None), self._calibrated(readings, x, len(points))),
-        ):
-            prior = np.diag(1 / self._spreads[unknown]) if prior is None else prior
-            root = _root(np.vstack([shared[unknown].T, prior]))
+    def _linearised(
+        self, readings: Readings, moves: Floats, points: int, worth: float, x: Floats
+    ) -> Callable[[Bools, Floats], tuple[Limit, Floats]]:
+        """What gives the limit, and the root of the precision, for some unknowns and their prior.
+
+        `moves` are the answers' derivatives. Each of the `points` is `worth` so many samples.
+        """
+        problem, question, lasting = self._problem, self._problem.question, self._lasting
+        by = self._derivatives(readings, {}, x, points)
+        shared, own_moves, moves, alone = by[:, lasting], moves[:, ~lasting], moves[:, lasting], 0.0
+        if problem.moving:
+            samples = Eliminated.of(by[:, ~lasting])
+            moves = moves - shared @ samples.gain.mT @ own_moves
+            shared, alone = samples.left(shared), own_moves.mT @ samples.covariance @ own_moves
+        shared, truth = np.sqrt(worth) * side_by_side(shared), problem.unknowns.values(x)
+        if question.margin is not None:
+            empty = truth | {f"sources.{name}.present": np.zeros(1) for name in question.sources}
+            signal = np.sqrt(worth) * (readings(truth) - readings(empty)).ravel()
+
+        def limit(unknown: Bools, prior: Floats) -> tuple[Limit, Floats]:
+            rows, clearance = np.vstack([shared[unknown].T, prior]), np.nan
+            root = _root(rows)
             spread: Floats = solve_triangular(root, side_by_side(moves[:, unknown]), trans="T")
             spread = spread.reshape(len(root), len(moves), -1).swapaxes(0, 1)
-            clearance = np.nan
-            if signal is not None:  # Neyman and Pearson's test, in what the other unknowns leave.
-                others = ~self._is_asked[unknown]
-                columns = np.c_[
-                    np.vstack([shared[unknown].T, prior])[:, others],
-                    np.r_[signal[0], np.zeros(len(prior))],
-                ]
-                clearance = abs(_root(columns)[-1, -1])
-            limits.append(Limit(self._blocks(spread.mT @ spread + alone), clearance))
-        return limits[0], limits[1]
+            if question.margin is not None:  # Neyman and Pearson's test, in what the rest leave.
+                others = rows[:, ~problem.is_asked[lasting][unknown]]
+                clearance = abs(_root(np.c_[others, np.pad(signal, (0, len(prior)))])[-1, -1])
+            return Limit(self._blocks(spread.mT @ spread + alone), clearance), root
 
-    def _derivatives(
-        self,
-        function: Callable[[Values], Floats],
-        x: Floats,
-        points: int | None,
-        given: Values | None = None,
-    ) -> Floats:
-        """(point, unknown, ...). Readings have so many `points`, and answers None."""
-        if (size := points or 0) not in self._jacobians:
-            arrays, heads = (np.tile(it, size) for it in self._heads)
-            self._jacobians[size] = Jacobian.of(self._bench, self.unknowns, arrays, heads)
-        if points is None:
-            steps = 1e-5 * np.eye(x.shape[1])
-            ahead, behind = np.split(
-                function(self.unknowns.values(np.vstack([x + steps, x - steps]))), 2
-            )
-            return np.asarray(np.nan_to_num(ahead - behind).swapaxes(0, 1) / 2e-5)
-        jacobian = self._jacobians[size]
-        found = jacobian.expanded(jacobian.compressed(function, given or {}, x, central=True))[0]
-        return np.asarray(found.reshape(len(found), points, -1).swapaxes(0, 1))
+        return limit
 
-    def _answers(self, operator: ForwardOperator, values: Values) -> Floats:
-        """(row, sample, ·): each target's position and axis, or each number."""
-        question, draw = self._question, operator.draw(values)
-        if not question.targets:
-            return np.stack([it.of(draw) for it in question.numbers], axis=1)[:, None]
-        instants = operator.commands.for_rows(len(draw)) if question.per_sample else draw.at_start()
-        poses = question.poses(draw, *instants)
-        both = np.concatenate([poses[f"true_{key}"][1] for key in ("position", "axis")], axis=-1)
-        return both.reshape(len(draw), -1, 6 * len(question.targets))
+    def _derivatives(self, readings: Readings, given: Values, x: Floats, points: int) -> Floats:
+        """(point, unknown, channel)"""
+        jacobian = self._jacobian(points)
+        found = jacobian.expanded(jacobian.compressed(readings, given, x, central=True))[0]
+        return found.reshape(len(found), points, -1).swapaxes(0, 1)
 
     def _blocks(self, covariance: Floats) -> dict[str, Floats]:
-        question = self._question
+        question = self._problem.question
         if not question.targets:
             return {
                 f"{it.name}_error": covariance[:, None, at, at, None, None]
@@ -180,54 +135,22 @@ class Information:
         each = np.einsum("stkitkj->kstij", covariance.reshape(-1, count, 2, 3, count, 2, 3))
         return {"position_error": each[0]} | ({} if question.classes else {"angle_error": each[1]})
 
-    @cached_property
-    def _motion(self) -> dict[str, Floats]:
-        """The spread ([copy], 6) of each target's frame about what its drawn numbers say."""
-        mounts = {it.mount for it in self._question.targets if self._question.per_sample}
-        time = usual_commands(self._bench, 16).time
-        spreads = {
-            it: Shake.of(self._bench, it, time, 32).nudges.std(axis=(0, 1)) for it in sorted(mounts)
-        }
-        return {mount: it for mount, it in spreads.items() if it.any()}
-
-    def _by_motion(self, function: Callable[[Values], Floats], truth: Values) -> Floats:
-        """(sample, coordinate of the hidden motion, ·), each in its own spread."""
-        middle = function(truth)
-        parts = [np.empty((0, *middle.shape[1:]))]
-        for mount, spread in self._motion.items():
-            nudges = _STEP * np.diag(spread.ravel()).reshape(-1, 1, *spread.shape)
-            parts.append((function(truth | {f"{mount}.{NUDGE}": nudges}) - middle) / _STEP)
-        return np.nan_to_num(np.concatenate(parts).swapaxes(0, 1))
-
-    def _calibrated(
-        self, readings: Callable[[Values], Floats], x: Floats, points: int
-    ) -> Floats | None:
-        """Rows whose RᵀR is the unknowns' precision after any empty calibration runs."""
-        bench, shared = self._bench, self._shared
-        if not bench.taken_away or not shared.any():
-            return None
-        absent = {f"sources.{name}.present": np.zeros(1) for name in bench.taken_away}
-        empty = _root(side_by_side(self._derivatives(readings, x, points, absent)).T)
+    def _prior(self, readings: Readings, x: Floats, points: int) -> Floats:
+        """Rows whose RᵀR is the lasting unknowns' precision, after any empty calibration runs."""
+        problem, bench = self._problem, self._problem.bench
+        shared, spreads = problem.shared[self._lasting], problem.spreads[self._lasting]
+        if not shared.any():
+            return np.diag(1 / spreads)
+        empty = self._derivatives(readings, problem.taken_away, x, points)[:, self._lasting]
+        empty = _root(side_by_side(empty).T)
         empty *= np.sqrt(max(np.median(bench.dry_run.recorded) * bench.rate / points, 1))
         # In each calibration run, what is not shared is drawn anew and so counts as noise.
         anew = Eliminated.of((empty * np.sqrt(1 - shared)).T[None])
-        told = Eliminated.of(
-            np.sqrt(bench.procedure.calibration.runs) * anew.left((empty * np.sqrt(shared)).T[None])
-        )
+        left = anew.left((empty * np.sqrt(shared)).T[None])
+        told = Eliminated.of(np.sqrt(bench.procedure.calibration.runs) * left)
         covariance = np.sqrt(np.outer(shared, shared)) * told.covariance[0] + np.diag(1 - shared)
         powers, directions = np.linalg.eigh(covariance)
-        return np.asarray((directions / np.sqrt(np.maximum(powers, 1e-16))).T / self._spreads)
-
-    @cached_property
-    def _shared(self) -> Floats:
-        """The share of each unknown's variance that a unit's calibration runs have too."""
-        bench, level = without_procedure(self._bench), shared_level(self._bench)
-        streams = independent("one unit", _DRAWS)
-        indices = {it: streams.indices[it] * (at > level) for at, it in enumerate(LEVELS)}
-        drawn = drawn_values(bench, Draw.of(bench, Streams(streams.seed, indices)))
-        untold = {key: np.repeat(it, _DRAWS, axis=0) for key, it in self._untold.items()}
-        shares = 1 - self.unknowns.coordinates(untold | drawn).var(axis=0)
-        return np.where((shares > 0.7) & ~self._is_asked, shares, 0)
+        return np.asarray((directions / np.sqrt(np.maximum(powers, 1e-16))).T / spreads)
 
 
 def _root(rows: Floats) -> Floats:

@@ -18,6 +18,7 @@ from twin.schema.errors import InputError
 _RUNS, _FEWEST_RUNS = 2048, 128
 _GRID_SHARE = 1 / 6  # Of the runs. The grid has only to find the right neighbourhood.
 _GRID_SITES = 200
+_FEW_SENSORS = 8  # More serve all runs more alike, so that fewer runs do.
 _NUMBERS_OF_A_SITE = 4e4  # So that a bench with many unknowns gets fewer runs.
 _EXCHANGES_IN_ALL = 24  # Shared among the starts, so that few sensors get several.
 _LEAST_GAIN = 2e-3
@@ -87,11 +88,12 @@ class Placer:
     def _refined(self, positions: Floats, pitch: Floats) -> Floats:
         moves = np.diag(pitch)[pitch > 0]
         moves, size = np.vstack([np.zeros(3), moves, -moves]), 0.5
-        variance = np.inf
+        variance, share = np.inf, np.clip(_FEW_SENSORS / len(positions), _GRID_SHARE, 1)
         while size >= _FINEST:
             near, before = np.clip(positions[:, None] + size * moves, *self.region), variance
-            factors = np.split(self._sites.factors(near.reshape(-1, 3)), len(near), axis=1)
-            precision = self._sites.cases.precision + sum(_information(it[:, 0]) for it in factors)
+            factors = np.split(self._sites.factors(near.reshape(-1, 3), share), len(near), axis=1)
+            precision = sum(_information(it[:, 0]) for it in factors)
+            precision = precision + self._sites.cases.precision[: len(factors[0])]
             for place, own in enumerate(factors):
                 free = self._clear_of(np.delete(positions, place, axis=0), near[place])
                 best, variance = self._exchange(precision, own, 0, free)

@@ -30,7 +30,8 @@ def inverse_roots(covariances: Floats) -> Floats:
 
 def matrix_power(symmetric: Floats, power: float) -> Floats:
     values, vectors = np.linalg.eigh(symmetric)
-    return np.asarray(vectors * np.maximum(values, 1e-15 * values[-1]) ** power @ vectors.T)
+    powers = np.maximum(values, 1e-15 * values[..., -1:]) ** power
+    return np.asarray(vectors * powers[..., None, :] @ vectors.mT)
 
 
 def robust_covariance(rows: Floats) -> Floats:

@@ -28,6 +28,7 @@ class Noise:
     log_determinant: Floats
     """(row,): of the covariance. With χ², it compares fits whose covariances differ."""
     matrix: Floats | None = None
+    """(row, block, m, m), along the diagonal."""
     shrinks: tuple[Floats, ...] = ()
     """Orthogonal rows D (row, k, n) of the maps I − DᵀD."""
 
@@ -43,15 +44,20 @@ class Noise:
     def correlated(
         cls, covariance: Floats, present: Bools | None = None, dof: float = TWIN
     ) -> Self:
-        """From a covariance (row, n, n), or one (n, n) for all rows."""
+        """From a covariance (n, n) for all rows, (row, n, n), or blocks (row, block, m, m)."""
         own = np.array(covariance, dtype=np.float64, ndmin=3, order="C")
-        weights: Floats = np.ones((1, own.shape[1]))
+        own = own[:, None] if own.ndim == 3 else own
+        weights: Floats = np.ones((1, own.shape[1] * own.shape[2]))
         if present is not None and len(own) == len(present) and not present.all():
-            own *= present[:, None] & present[..., None]
-            np.einsum("rii->ri", own)[~present] = 1
+            there = present.reshape(own.shape[:3])
+            own *= there[:, :, None] & there[..., None]
+            np.einsum("rbii->rbi", own)[~there] = 1
             weights = present.astype(np.float64)
-        matrix = inverse_roots(own)
-        noise = cls(weights, dof, -2 * np.log(np.einsum("rii->ri", matrix)).sum(axis=1), matrix)
+        if own.shape[1] == 1:
+            inverse_roots(own[:, 0])
+        else:  # Too many and too small for a call each.
+            own = np.linalg.inv(np.linalg.cholesky(own * (1 + 1e-10 * np.eye(own.shape[2]))))
+        noise = cls(weights, dof, -2 * np.log(np.einsum("rbii->rbi", own)).sum(axis=(1, 2)), own)
         return noise if present is None else noise.only(present)
 
     @property
@@ -68,6 +74,8 @@ class Noise:
 
     def plus(self, factors: Floats) -> Self:
         """With errors that are any standard normal amounts of the patterns (row, k, n)."""
+        if not factors.size:
+            return self
         powers, directions = _principal(self.whiten(factors))
         roots = np.sqrt(1 + powers)
         shrink = directions / np.sqrt(roots * (1 + roots))[..., None]
@@ -101,7 +109,7 @@ class Noise:
         if not weights.all():
             np.copyto(white, 0.0, where=weights == 0)
         if self.matrix is not None:
-            white = _times(white, self.matrix.mT)
+            white = _by_blocks(white, self.matrix.mT)
         for shrink in self.shrinks:
             white = white - _times(_times(white, shrink.mT), shrink)
         return white.reshape(len(white), *values.shape[1:])
@@ -110,16 +118,18 @@ class Noise:
         """The whitener's transpose on (row, k, n). For a residual: what pulls at each reading."""
         for shrink in self.shrinks[::-1]:
             white = white - _times(_times(white, shrink.mT), shrink)
-        return (white if self.matrix is None else _times(white, self.matrix)) * self.weights[
-            :, None
-        ]
+        white = white if self.matrix is None else _by_blocks(white, self.matrix)
+        return white * self.weights[:, None]
 
     def precision(self, size: int) -> Floats:
         """(row, group, size, size): the inverse covariance within each run of `size` values."""
         if self.matrix is None:
             blocks = self.weights.reshape(len(self.weights), -1, size, 1) ** 2 * np.eye(size)
         else:
-            blocks = _block_grams(self.matrix * self.weights[:, None], size)
+            _, count, length, _ = self.matrix.shape
+            own = self.matrix * self.weights.reshape(-1, count, 1, length)
+            blocks = _block_grams(own.reshape(-1, length, length), size)
+            blocks = blocks.reshape(len(own), -1, size, size)
         for index, shrink in enumerate(self.shrinks):
             lost = shrink * np.sqrt(2 - np.vecdot(shrink, shrink))[..., None]
             before = replace(self, shrinks=self.shrinks[:index])
@@ -136,6 +146,14 @@ def _times(rows: Floats, matrices: Floats) -> Floats:
     if len(matrices) > 1 or not rows.size:
         return rows @ matrices
     return np.reshape(rows.reshape(-1, rows.shape[2]) @ matrices[0], (*rows.shape[:2], -1))
+
+
+def _by_blocks(rows: Floats, blocks: Floats) -> Floats:
+    """`_times` matrices that have `blocks` (row, block, m, m) along their diagonals."""
+    if blocks.shape[1] == 1:
+        return _times(rows, blocks[:, 0])
+    found = rows.reshape(*rows.shape[:2], *blocks.shape[1:3]).swapaxes(1, 2) @ blocks
+    return found.swapaxes(1, 2).reshape(len(found), *rows.shape[1:])
 
 
 def _principal(rows: Floats) -> tuple[Floats, Floats]:

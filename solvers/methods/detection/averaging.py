@@ -13,7 +13,7 @@ from twin.numerics.samples import dense
 from twin.schema.errors import InputError
 from twin.simulation.nominal import measured_travel
 
-_VALUES_AT_ONCE = 30_000
+_VALUES_AT_ONCE = 100_000
 _SMOOTHING = 0.15  # s. A stage's surge is much slower, and a range finder's noise is white.
 
 
@@ -62,18 +62,23 @@ def averaged(values: ArrayLike, place: Floats, count: int) -> Floats:
 
     A sample whose `place` (run, sample) lies between two stations is shared between them.
     """
-    return mean_products(values, [], place, count)[0]
+    values = np.asarray(values)
+    means = [mean_products(values[it], [], place[it], count)[0] for it in few_runs(values)]
+    return np.concatenate(means)
 
 
-def mean_products(values: ArrayLike, waves: list[Floats], place: Floats, count: int) -> Floats:
-    """`averaged`, and then the same of the values times each of the `waves` (run, sample)."""
-    values, place = np.asarray(values), dense(place)
-    factors = dense(np.reshape(waves, (len(waves), *place.shape)))
-    means = np.empty((len(values), count, 1 + len(waves), values.shape[2]))
-    # A recording is often a view. One run of that needs no copy, and a few stay in the cache.
+def few_runs(values: Floats) -> list[slice]:
+    """Pieces of a recording that are small enough for their copies to stay in the cache."""
     size = max(_VALUES_AT_ONCE // max(math.prod(values.shape[1:]), 1), 1)
-    for own in (slice(first, first + size) for first in range(0, len(values), size)):
-        _average(dense(values[own]), dense(factors[:, own]), place[own], means[own])
+    return [slice(first, first + size) for first in range(0, max(len(values), 1), size)]
+
+
+def mean_products(values: Floats, waves: list[Floats], place: Floats, count: int) -> Floats:
+    """`averaged`, and then the same of the values times each of the `waves` (run, sample)."""
+    means = np.empty((len(values), count, 1 + len(waves), values.shape[2]))
+    _average(
+        dense(values), dense(np.reshape(waves, (len(waves), *place.shape))), dense(place), means
+    )
     return np.moveaxis(means, 2, 0)
 
 

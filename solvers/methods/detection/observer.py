@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from solvers.methods.detection.averaging import averaged, path_length, smoothed_travel
+from solvers.methods.detection.averaging import averaged, few_runs, path_length, smoothed_travel
 from solvers.methods.detection.lock_in import phasors, regressed, signed
 from solvers.noise.matrices import MOST_FEATURES
 from twin.bench.bench import Bench
@@ -242,8 +242,13 @@ class Observer:
 
     def _locked(self, recording: xr.Dataset, drive: Sine, place: Floats) -> Floats:
         hertz, time = drive.main_frequency(), recording["time"].values
-        both = np.concatenate([recording["B"].values, self._waveform(recording)[..., None]], -1)
-        found = phasors(both, time, hertz, place, self._count)
+        field, wave = recording["B"].values, self._waveform(recording)[..., None]
+        found = np.concatenate(
+            [
+                phasors(np.dstack([field[it], wave[it]]), time[it], hertz, place[it], self._count)
+                for it in few_runs(field)
+            ]
+        )
         loss = self._each_channel(
             lambda it: 1 if it.bandwidth is None else np.hypot(1, hertz / it.bandwidth[0])
         )

@@ -11,8 +11,9 @@ from solvers.methods.fitting.rivals import Rivals
 from solvers.methods.fitting.search import STANDS_OUT, Guesses, Search, objective_of
 from solvers.methods.model.asked import Asked
 from solvers.methods.model.errors import Errors
+from solvers.noise.covariance import Covariance
 from solvers.noise.diagnosis import Linearised, diagnose, level_dof_of
-from solvers.noise.model import TWIN, Noise
+from solvers.noise.model import TWIN
 from solvers.noise.reasons import APART, Reason
 from solvers.optimise.descent import Objective, descend
 from solvers.optimise.rows import Rows, in_blocks, joined
@@ -50,11 +51,11 @@ class Fitter:
     """For runs whose values have the covariance `noise` when there is no signal."""
 
     def __init__(
-        self, asked: Asked, errors: Errors, rivals: Rivals, noise: Floats, empty: Floats | None
+        self, asked: Asked, errors: Errors, rivals: Rivals, noise: Covariance, empty: Floats | None
     ) -> None:
         """`empty` holds such runs of many units, unless the noise is that of one."""
         self.model, self.asked, self.errors, self.rivals = asked.model, asked, errors, rivals
-        self.noise, self._quiet = noise, Noise.correlated(noise)
+        self.noise, self._quiet = noise, noise.noise()
         self._level_dof = (
             TWIN if empty is None else level_dof_of(self._quiet.whiten(empty), asked.shape)
         )
@@ -171,7 +172,8 @@ class Fitter:
         unknown = np.zeros((len(rows), size, size))
         parts = [Fit(best.x, best.there, unknown, none, excess, 0 * excess - 1, excess < 0)]
         close = np.flatnonzero(~(best.cost > _close(least)))
-        many = _NUMBERS_AT_ONCE // (values.shape[1] * max(values.shape[1], self.rivals.size))
+        width = max(values.shape[1] // self.model.blocks, self.rivals.size)
+        many = _NUMBERS_AT_ONCE // (values.shape[1] * width)
         many //= 1 + _CLUTTER_TRIES * len(self.model.clutter)
         parts += [
             self._polished(values[it], bodies, found[it])
@@ -187,7 +189,7 @@ class Fitter:
         """`objective_of` under the errors that the bench has at `start`."""
         given = self.model.given(start.x, start.there)
         covariance = self.errors.covariance(given, self.model.signal_of(given)) + self.noise
-        noise = Noise.correlated(covariance, np.isfinite(values))
+        noise = covariance.noise(np.isfinite(values))
         return objective_of(self.model.signal, bodies, values, noise, start)
 
     def _polished(self, values: Floats, bodies: Sequence[Body], found: Guesses) -> Fit:

@@ -7,7 +7,7 @@ import numpy as np
 
 from solvers.methods.fitting.bodies import Bank, Body
 from solvers.methods.model.model import Model
-from solvers.noise.matrices import matrix_power
+from solvers.noise.covariance import Covariance
 from solvers.noise.model import Noise
 from solvers.optimise.descent import Objective, descend
 from solvers.optimise.rows import Rows, joined
@@ -60,9 +60,9 @@ def objective_of(
 class Search:
     """For runs whose values have this `covariance` when there is no signal."""
 
-    def __init__(self, model: Model, covariance: Floats) -> None:
+    def __init__(self, model: Model, covariance: Covariance) -> None:
         self._model = model.coarse
-        self._whitener = matrix_power(covariance, -0.5)  # Symmetric, so a sensor stays a sensor.
+        self._whiten = covariance.symmetric_noise().whiten
         self._tables: dict[Bank, Floats] = {}
 
     def minima(self, values: Floats, bodies: Sequence[Body], tries: int, thorough: bool) -> Guesses:
@@ -118,7 +118,7 @@ class Search:
         """The minima, a row for each try, below the bank's likeliest draws."""
         bank = body.thorough if thorough else body.usual
         if bank not in self._tables:
-            self._tables[bank] = bank.signals @ self._whitener
+            self._tables[bank] = self._whiten(bank.signals)
         (white, noise), present = self._weighed(values), np.isfinite(values)
         x, scales = bank.best(self._tables[bank], np.nan_to_num(white), present, tries)
         x, rows = x.reshape(-1, x.shape[2]), np.repeat(np.arange(len(values)), tries)
@@ -156,9 +156,9 @@ class Search:
         return np.asarray(values - self._model.signal(found.x, found.there & ~body.there))
 
     def _white(self, x: Floats, there: Bools, present: Bools) -> Floats:
-        return np.asarray((self._model.signal(x, there) * present) @ self._whitener)
+        return self._whiten(self._model.signal(x, there) * present)
 
     def _weighed(self, values: Floats) -> tuple[Floats, Noise]:
         present = np.isfinite(values)
-        white = np.where(present, values, 0) @ self._whitener
+        white = self._whiten(np.where(present, values, 0))
         return white, Noise.independent(np.sqrt(1 + _ROUGH**2 * self._model.level(white)), present)

@@ -57,7 +57,7 @@ def shown_together(fitter: Fitter, fit: Linearised, given: Values, signal: Float
     draw of the bench's errors and noise besides having their own.
     """
     model, errors, rivals, rows = fitter.model, fitter.errors, fitter.rivals, len(signal)
-    noise = np.broadcast_to(np.linalg.cholesky(fitter.noise).T, (rows, *fitter.noise.shape))
+    noise = np.tile(np.linalg.cholesky(fitter.noise.dense).T, (rows, 1, 1))
     drawn = errors.jacobian.expanded(errors.derivatives(given, rows))
     pool = _Pool(fit, np.hstack([drawn, *errors.shaken(given, signal), noise]))
     accounts = {Reason.PRIOR: rivals.fixed_numbers(given, signal)} | rivals.patterns

@@ -188,7 +188,7 @@ class Tracks:
     @cached_property
     def _noise(self) -> tuple[Noise, Floats]:
         """What is new at each sample, and patterns (k, value) of what stays for a run."""
-        whole, lasting = self._unit.background.covariance(0), self._unit.background.lasting
+        whole, lasting = self._unit.background.covariance(0).dense, self._unit.background.lasting
         patterns = spread_of(lasting)
         fast = whole - lasting
         return Noise.correlated(fast), patterns[

@@ -1,7 +1,7 @@
 """From a model's coordinates to what the question asks for, with its uncertainty."""
 
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 import xarray as xr
@@ -15,8 +15,9 @@ from solvers.noise.reasons import APART, Reason
 from twin.numerics.arrays import Bools, Floats, Ints
 from twin.recording.assembly import channels_of
 from twin.simulation.forward import Commands
+from twin.simulation.jacobian import differences
+from twin.simulation.unknowns import Values
 
-_STEP = 1e-6  # Of a coordinate.
 _DRAWS = 256
 
 
@@ -29,7 +30,10 @@ class Asked:
         self.periods = np.array([it.period or np.nan for it in model.question.numbers])
 
     def items(self, x: Floats, there: Bools, commands: Commands | None = None) -> Floats:
-        found = self.model.items(self.model.given(x, there), commands)
+        return self._items(self.model.given(x, there), commands)
+
+    def _items(self, given: Values, commands: Commands | None) -> Floats:
+        found = self.model.items(given, commands)
         return self._of_targets(found) if self._targets else found
 
     def _of_targets(self, of_bodies: Floats) -> Floats:
@@ -40,16 +44,16 @@ class Asked:
 
     def jacobian(self, x: Floats, there: Bools, commands: Commands | None = None) -> Floats:
         """(row, item, 3, coordinate). With `commands`, x is one row, and there is one for each."""
-        size = len(self.moving) + 1
-        moved = (
-            x[:, None] + _STEP * np.eye(x.shape[1] + 1, x.shape[1], -1)[np.r_[0, self.moving + 1]]
-        )
-        items = self.items(moved.reshape(-1, x.shape[1]), np.repeat(there, size, axis=0), commands)
-        items = np.moveaxis(items.reshape(len(x), size, -1, *items.shape[1:]), 1, -1)
-        items = items.reshape(-1, *items.shape[2:])
-        found = np.zeros((*items.shape[:3], x.shape[1]))
-        found[..., self.moving] = (items[..., 1:] - items[..., :1]) / _STEP
+        found = np.zeros((len(commands or x), self._targets or len(self.periods), 3, x.shape[1]))
+        some = self._differences(x, there, commands, np.eye(x.shape[1])[self.moving])
+        found[..., self.moving] = some.mT.reshape(*found.shape[:3], len(self.moving))
         return found
+
+    def _differences(
+        self, x: Floats, there: Bools, commands: Commands | None, steps: Floats
+    ) -> Floats:
+        items, model = partial(self._items, commands=commands), self.model
+        return differences(items, model.presence(there), model.fitted, x, steps)
 
     def spread(
         self, x: Floats, there: Bools, covariance: Floats, commands: Commands | None = None
@@ -151,19 +155,11 @@ class Asked:
     @cached_property
     def moving(self) -> Ints:
         """The coordinates that the items depend on."""
-        model, size = self.model, len(self.model.fitted)
-        there, commands = (
-            model.in_turn(max(len(model.question.sources), 1)),
-            model.observer.commands[::16],
-        )
-        x = model.classified(_DRAWS)[0][0] + 1e-3 * np.eye(size + 1, size, -1)
-        each = [
-            self.items(x, it[None], commands if self._question.per_sample else None) for it in there
-        ]
-        items = np.nan_to_num(np.reshape(each, (len(there), size + 1, -1)))
-        return np.flatnonzero(
-            (abs(items[:, 1:] - items[:, :1]) > 1e-13 * abs(items).max()).any(axis=(0, 2))
-        )
+        model, there = self.model, self.model.in_turn(max(len(self._question.sources), 1))
+        commands = model.observer.commands[::16] if self._question.per_sample else None
+        x = np.repeat(model.classified(_DRAWS)[0][:1], len(there), axis=0)
+        sizes = abs(np.nan_to_num(self._differences(x, there, commands, np.eye(x.shape[1]))))
+        return np.flatnonzero(sizes.max(axis=(0, 2), initial=0) > 1e-9 * sizes.max(initial=0))
 
     @cached_property
     def _names(self) -> list[str]:

@@ -21,6 +21,7 @@ from scipy import fft, linalg
 
 from solvers.methods.model.model import Model, without_effects
 from solvers.noise.clutter import Clutter, ClutterFilter
+from solvers.noise.covariance import Covariance
 from solvers.noise.matrices import (
     LEAST_NOISE,
     MOST_FEATURES,
@@ -38,6 +39,8 @@ from twin.simulation.unknowns import NOISE, SHAKE
 _FAST = {*NOISE, *SHAKE, "mains", "jitter", "dropout"} - {"surge", "bend"}
 _SIMULATED_VALUES = 2e7  # About a second's work.
 _RUNS_PER_UNIT = 4
+_RUNS_FOR_BLOCKS = 512  # They give each sensor's level to 3%.
+_MOST_IN_BLOCKS = 30_000
 _END_STATIONS = 6  # How far the kink at an end shows.
 _END_ROUNDS = 6
 
@@ -50,14 +53,16 @@ class EmptyTwin:
 
     def __init__(self, model: Model, clutter: Clutter | None = None) -> None:
         self.model, self.observer, self.clutter, bench = model, model.observer, clutter, model.bench
-        if (features := self.observer.stations * self.observer.channels) > MOST_FEATURES:
+        features = self.observer.stations * self.observer.channels
+        if features > (limit := MOST_FEATURES if model.blocks == 1 else _MOST_IN_BLOCKS):
             raise InputError(
                 f"a run of {bench.name} has {features:,} values after averaging, but a "
-                f"covariance is limited to {MOST_FEATURES:,}"
+                f"covariance is limited to {limit:,}"
             )
         # Stations share their noise's covariance, so only a lone one needs many runs.
         most = max(1000, 60 * features * (self.observer.stations == 1))
         self._runs = int(np.clip(_SIMULATED_VALUES / bench.dry_run.values_per_run, 48, most))
+        self._runs = self._runs if model.blocks == 1 else _RUNS_FOR_BLOCKS
         if any(
             it.source.induced and not bench.frame(it.mount).is_still
             for it in bench.sources.values()
@@ -91,15 +96,26 @@ class EmptyTwin:
         return self._runs
 
     @cached_property
-    def slow_within_unit(self) -> Floats:
-        runs = self.runs(False, _RUNS_PER_UNIT)[0]
-        units = runs.reshape(-1, _RUNS_PER_UNIT, runs.shape[1])
-        apart = (units - units.mean(axis=1, keepdims=True)).reshape(runs.shape)
-        return np.asarray(apart.T @ apart / (len(runs) - len(units)))
+    def slow_within_unit(self) -> Covariance:
+        return self._slow(_RUNS_PER_UNIT, _RUNS_PER_UNIT)
 
     @cached_property
-    def slow_across_units(self) -> Floats:
-        return np.atleast_2d(np.cov(self.runs(False, 1)[0].T))
+    def slow_across_units(self) -> Covariance:
+        return self._slow(1, self._runs)
+
+    def _slow(self, per_unit: int, together: int) -> Covariance:
+        """About the mean of each so many runs `together`."""
+        runs, blocks = self.runs(False, per_unit)[0], self.model.blocks
+        groups = runs.reshape(-1, together, runs.shape[1])
+        apart = (groups - groups.mean(axis=1, keepdims=True)).reshape(runs.shape)
+        floor = self.fast_in_blocks.variances + LEAST_NOISE**2 if blocks > 1 else 0.0
+        return Covariance.of_rows(apart / np.sqrt(len(runs) - len(groups)), blocks, floor)
+
+    @cached_property
+    def fast_in_blocks(self) -> Covariance:
+        """At a lone station, which has no spectrum."""
+        noise = (self.runs(True, 1)[0] - self.runs(False, 1)[0]) / np.sqrt(self._runs)
+        return Covariance.of_rows(noise, self.model.blocks, LEAST_NOISE**2)
 
     @cached_property
     def left_out_of_calibration(self) -> Floats | float:
@@ -169,7 +185,7 @@ class Background:
 
     def __init__(self, twin: EmptyTwin, calibration: xr.Dataset | None = None) -> None:
         self.twin, self.observer = twin, twin.observer
-        self._mixing = np.eye(self.observer.channels)
+        self._mixing: Floats | None = None
         self._whitenings: dict[tuple[int, bytes], Whitening] = {}
         model = twin.model
         empty = model.switched and set(model.switched) <= set(model.bench.taken_away)
@@ -194,17 +210,18 @@ class Background:
             self._declutter(features, twin.clutter)
         elif len(clutter := model.clutter_signals):  # The calibration runs have their own.
             self.mean -= clutter.mean(axis=0)
-            self._slow = self._slow + np.cov(clutter.T) / len(features)
+            apart = clutter - clutter.mean(axis=0)
+            self._slow = self._slow.plus(apart / np.sqrt((len(clutter) - 1) * len(features)))
 
     def _declutter(self, features: Floats, clutter: Clutter) -> None:
         """Take the calibration runs' own clutter out of the mean, and allow for what stays."""
-        whitener = inverse_root(self.covariance(len(self.twin.length_borders) // 2))
+        whitener = inverse_root(self.covariance(len(self.twin.length_borders) // 2).dense)
         none = np.empty((len(whitener), 0))
         found = ClutterFilter(clutter, whitener, slice(None), none, none[:0])
         common, spreads = found.common_part(_filled(features - self.mean) @ whitener.T)
         rows = linalg.solve_triangular(whitener, np.c_[common, spreads.T], lower=True)
         self.mean += rows[:, 0]
-        self._slow = self._slow + rows[:, 1:] @ rows[:, 1:].T
+        self._slow = self._slow.plus(rows[:, 1:].T)
 
     def residuals(self, recording: xr.Dataset) -> tuple[Floats, Bools]:
         """The features (run, feature) less the mean, and which clip and so are NaN."""
@@ -222,7 +239,7 @@ class Background:
             there = present[runs[0]]
             whitening = self._whitenings.get(key)
             if whitening is None:
-                covariance = self.covariance(key[0])
+                covariance = self.covariance(key[0]).dense
                 whitening = Whitening(
                     there, covariance if there.all() else covariance[there][:, there]
                 )
@@ -233,21 +250,28 @@ class Background:
     @property
     def lasting(self) -> Floats:
         """The part of the `covariance` that stays the same while a run lasts."""
-        return self._slow * self._excess
+        return self._slow.dense * self._excess
 
-    def covariance(self, group: int) -> Floats:
-        """(feature, feature), for one group of speeds."""
+    def covariance(self, group: int) -> Covariance:
+        """Of the features, for one group of speeds."""
+        twin = self.twin
+        total = self._slow + (twin.fast_in_blocks if twin.model.blocks > 1 else self._fast(group))
+        least = 1e-11 * total.variances.max() + LEAST_NOISE**2
+        diagonal = np.einsum("bii->bi", total.blocks[0])
+        diagonal += least + np.tile(self.observer.rounding, self.observer.stations).reshape(
+            diagonal.shape
+        )
+        return total * self._excess
+
+    def _fast(self, group: int) -> Covariance:
         spectra, ends = self.twin.fast(self._per_unit, group)
-        spectra = self._mixing @ spectra @ self._mixing.T
+        if self._mixing is not None:
+            spectra, ends = self._mixing @ spectra @ self._mixing.T, ends @ self._mixing.T
         stations, channels = spectra.shape[:2]
         cosines = fft.dct(np.eye(stations), axis=0, norm="ortho")
         halfway = (cosines[:, None, :, None] * spectra[:, :, None]).reshape(stations, -1)
-        total = (cosines.T @ halfway).reshape(stations * channels, -1)
-        ends = (ends @ self._mixing.T).reshape(len(ends), len(total))
-        total += self._slow + ends.T @ ends
-        least = 1e-11 * total.diagonal().max() + LEAST_NOISE**2
-        total[np.diag_indices_from(total)] += least + np.tile(self.observer.rounding, stations)
-        return np.asarray(total * self._excess)
+        total = (cosines.T @ halfway).reshape(1, 1, stations * channels, -1)
+        return Covariance.of(total, ends.reshape(1, len(ends), stations * channels))
 
 
 def _roughness(residuals: Floats, channels: int) -> Floats:

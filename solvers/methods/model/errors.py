@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from solvers.methods.model.model import Model, without_effects
+from solvers.noise.covariance import Covariance
 from solvers.noise.matrices import matrix_power
 from twin.numerics.arrays import Floats
 from twin.recording.batches import simulate
 from twin.simulation.forward import NUDGE, repeated
-from twin.simulation.jacobian import Jacobian, heads_of
+from twin.simulation.jacobian import Jacobian, sensors_of
 from twin.simulation.shake import Shake
 from twin.simulation.unknowns import NOISE, SHAKE, Values, independent, stratified
 
@@ -24,27 +25,28 @@ class Errors:
 
     def __init__(self, model: Model) -> None:
         self._model, observer = model, model.observer
-        channels = heads_of(model.bench, list(observer.arrays))
-        arrays, heads = (np.tile(it, observer.stations)[model.kept] for it in channels)
-        self.jacobian = Jacobian.of(model.bench, model.nuisance, arrays, heads)
+        channels = sensors_of(model.bench, list(observer.arrays))
+        arrays, numbers = (np.tile(it, observer.stations)[model.kept] for it in channels)
+        self.jacobian = Jacobian.of(model.bench, model.nuisance, arrays, numbers)
         self._units = _STEP * np.repeat([model.standoff, 1], 3)
 
-    def covariance(self, given: Values, signal: Floats) -> Floats:
-        """(row, value, value), for rows that give this `signal`."""
+    def covariance(self, given: Values, signal: Floats) -> Covariance:
+        """For rows that give this `signal`."""
         model, rows = self._model, len(signal)
         if signal.shape[1] > _FEW_VALUES:
-            total = self.jacobian.covariance(self.derivatives(given, rows))
+            blocks, drawn = self.jacobian.covariance(self.derivatives(given, rows), model.blocks)
         else:
             # A lone sensor often sits where, by symmetry, errors of place act by their squares.
             units = {k: np.concatenate([it] * rows) for k, it in self._variants.items()}
             apart = model.signal_of(repeated(given, _VARIANTS) | units) if units else signal
-            apart = apart.reshape(rows, -1, signal.shape[1]) - signal[:, None]
-            total = apart.mT @ apart / _VARIANTS
-        for patterns in self.shaken(given, signal):
-            total += patterns.mT @ patterns
-        rest = self.own_share * np.sqrt(self._level(signal))
-        total += rest[:, None] * self._alike * rest[..., None]
-        return np.nan_to_num(total, copy=False, posinf=0, neginf=0)
+            drawn = (apart.reshape(rows, -1, signal.shape[1]) - signal[:, None]) / _VARIANTS**0.5
+            blocks = np.zeros((rows, *self._alike.shape))
+        if self.own_share:
+            rest = np.nan_to_num(self.own_share * np.sqrt(self._level(signal)), posinf=0)
+            rest = rest.reshape(blocks.shape[:3])
+            blocks += np.einsum("rbi,bij,rbj->rbij", rest, self._alike, rest)
+        patterns = np.hstack([drawn, *self.shaken(given, signal)])
+        return Covariance.of(blocks, np.nan_to_num(patterns, copy=False, posinf=0, neginf=0))
 
     @property
     def own_share(self) -> float:
@@ -85,9 +87,10 @@ class Errors:
     def _alike(self) -> Floats:
         """How the model's own errors are correlated: within a channel, over a few stations."""
         observer = self._model.observer
-        station, channel = np.divmod(self._model.kept, observer.channels)
-        along = np.exp(-abs(station[:, None] - station) / _STATIONS_ALIKE)
-        return np.asarray(along * (channel[:, None] == channel))
+        kept = self._model.kept.reshape(self._model.blocks, 1, -1)
+        station, channel = np.divmod(kept, observer.channels)
+        along = np.exp(-abs(station.mT - station) / _STATIONS_ALIKE)
+        return np.asarray(along * (channel.mT == channel))
 
     @cached_property
     def _variants(self) -> Values:

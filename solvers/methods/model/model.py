@@ -15,6 +15,7 @@ from solvers.methods.answers import question_of
 from solvers.methods.detection.averaging import bridged
 from solvers.methods.detection.observer import Observer
 from solvers.methods.model.rewritten import rewritten, sensor_points
+from solvers.noise.covariance import Covariance
 from twin.bench import whereabouts
 from twin.bench.bench import Bench
 from twin.bench.documents import OFF
@@ -40,6 +41,7 @@ _NEGLIGIBLE = 1e-4, 3e-3
 _WEAK_COUPLING = 0.01
 _TIME_DETAIL = 1 / 32  # Of a run, in which something passes by itself.
 _WIDE = 0.4  # A key that changes the signal by this share is fitted, and is no mere error.
+_MANY_VALUES = 256  # Past this, a full covariance costs more than it adds.
 _PATH_DETAIL = 0.01  # Of its length, where there is no source whose distance would tell.
 
 
@@ -122,11 +124,19 @@ class Model:
         owners = np.sum([np.zeros(len(self.fitted)), *owned.values()], axis=0)
         return np.where(owners == 1, owned.get(name or "", False), shared)
 
-    def noise_of(self, covariance: Floats) -> Floats:
+    def noise_of(self, covariance: Covariance) -> Covariance:
         """The values' covariance, from that of the features."""
         if not self.magnitudes:
             return covariance
-        return np.diag(self._spots @ covariance.diagonal() / self._spots.sum(axis=1))
+        variances = self._spots @ covariance.variances / self._spots.sum(axis=1)
+        return Covariance.of(np.diag(variances)[None, None])
+
+    @cached_property
+    def blocks(self) -> int:
+        """Of the values' covariance: one for each sensor of a large array that is read once."""
+        sizes = np.bincount(self.observer.sensor_of)
+        apart = self.observer.stations == 1 and sizes.sum() > _MANY_VALUES and not np.ptp(sizes)
+        return len(sizes) if apart and not (self.frozen or self.question.classes) else 1
 
     def features(self, recording: xr.Dataset) -> Floats:
         drops = any(it.dropout is not None for it in self.observer.arrays.values())
@@ -147,7 +157,7 @@ class Model:
 
     def given(self, x: Floats, there: Bools) -> Values:
         """The numbers that the forward operator takes."""
-        return self.fitted.values(x) | self._presence(there)
+        return self.fitted.values(x) | self.presence(there)
 
     def signal(self, x: Floats, there: Bools) -> Floats:
         return self.signal_of(self.given(x, there))
@@ -195,7 +205,7 @@ class Model:
         draw = bench.draw(runs["run"].values, 0)
         values = {key: it for key, it in drawn_values(bench, draw).items() if key in self._draws}
         there = np.array([draw.sources[name].is_present for name in self.bodies], bool)
-        return self.features_of(values | self._presence(there.reshape(-1, len(draw)).T))
+        return self.features_of(values | self.presence(there.reshape(-1, len(draw)).T))
 
     def poses(self, given: Values, commands: Commands | None = None) -> Floats:
         """(row, body, 3, 3): the position, axis and moment of each body, or of the target sensor.
@@ -253,7 +263,7 @@ class Model:
         """Whether locking in to the model's own source leaves no background but noise."""
         return self.observer.is_modulated and self.observer.target in self.switched
 
-    def _presence(self, there: Bools) -> Values:
+    def presence(self, there: Bools) -> Values:
         return {
             f"sources.{it}.present": there[:, at].astype(float) for at, it in enumerate(self.bodies)
         }
@@ -290,7 +300,7 @@ class Model:
 
         def effect(without: list[str]) -> Floats:
             gone, read = _absent(without), self.operator.readings
-            return read(asked | self._presence(self._probes) | gone) - read(
+            return read(asked | self.presence(self._probes) | gone) - read(
                 _absent(self.bodies) | gone
             )
 
@@ -328,7 +338,7 @@ class Model:
         self.has_mirror = False
         """Whether the sensors lie in a plane, and the target may be on either side of it."""
         if question.targets:
-            given = self.drawn(256, self._draws) | self._presence(self.in_turn(256))
+            given = self.drawn(256, self._draws) | self.presence(self.in_turn(256))
             places = self.items(given)
             self.standoff = float(np.nanquantile(self.gap(places), 0.1)) or self.standoff
             marks = self._landmarks.data
@@ -361,8 +371,10 @@ class Model:
         """Fit what moves the answer or much of the signal. The rest that shows is nuisance."""
         mounts = [it.mount for it in self.question.targets if it.sensor or self.frozen]
         own = [*(f"sources.{name}" for name in self.bodies), *map(place_of, mounts)]
-        own += [number.key for number in self.question.numbers]
-        given = {k: it for k, it in self._draws.items() if is_under(k, own)} | self._presence(
+        for key in (number.key for number in self.question.numbers):
+            # As for a target, all that is drawn of a source or a frame: such as where it lies.
+            own.append(key.rpartition(".")[0] if is_under(key, ["sources", "frames"]) else key)
+        given = {k: it for k, it in self._draws.items() if is_under(k, own)} | self.presence(
             self._probes
         )
         self._usual_base = base = self._without({})

@@ -71,6 +71,21 @@ def test_a_mean_of_100_readings(changes, alone, together):
     assert found.with_errors.scores[FIELD] * 1e9 == pytest.approx(together, rel=1e-4)
 
 
+def test_errors_that_act_by_their_product_count_once():
+    """With one reading, no method errs less than the reading itself does."""
+    gain = {"normal": [0, 0.01], "per": "unit"}
+    bench = parse_bench(LOGGER).changed(
+        {
+            "sensors.probe": {"grid": [1], "axes": "z", "noise_nT": 0.01, "gain": gain},
+            "sensors.probe.gain_temperature_percent_K": {"normal": [0, 1], "per": "unit"},
+            "ambient.temperature_K": {"normal": [0, 4], "per": "unit"},
+        }
+    )
+    scores = bound(bench, 200).with_errors.scores
+    assert scores[FIELD] == pytest.approx(40e-6 * np.hypot(0.01, 0.04), rel=0.1)
+    assert list(scores) == [FIELD], "there is no bound on a unit's worst error"
+
+
 def test_lost_readings_tell_nothing():
     found = bound(parse_bench(LOGGER).changed({"sensors.probe.dropout": 0.2}), 100)
     assert found.noise_alone.scores[FIELD] * 1e9 == pytest.approx(3 / 0.8**0.5, rel=0.02)

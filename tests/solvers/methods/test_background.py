@@ -15,7 +15,7 @@ def test_it_holds_at_the_ends_of_a_run_that_wobbles_in_the_earths_field():
     bench = twin.load_bench(CASES / "uxo-platform.toml")
     background = Background(EmptyTwin(Model(bench.nominal())))
     empty = twin.simulate(bench.changed({"sources.uxo.present": 0}), 60, seed=1)
-    precision = np.linalg.inv(background.covariance(0))
+    precision = np.linalg.inv(background.covariance(0).dense)
     # Each value's miss from what all the others predict, in its own standard deviations.
     misses = background.residuals(empty)[0] @ precision / np.sqrt(precision.diagonal())
     powers = (misses**2).reshape(60, background.observer.stations, -1).mean(axis=(0, 2))

@@ -35,7 +35,8 @@ def scored(bench, runs):
 def test_it_reaches_the_bound_and_is_honest(bench, score, runs):
     bench = twin.load_bench(bench, ONE_RUN_A_UNIT)
     scores, least = scored(bench, runs), solvers.bound(bench, 60, 1).with_errors.scores[score]
-    assert 0.6 * least < scores[score] < 1.25 * least
+    # The RMS of a position's bound has a long tail, which 60 runs give only roughly.
+    assert (0.6 if "position" in score else 0.85) * least < scores[score] < 1.25 * least
     assert scores["ok_share"] > 0.95
     assert 0.91 < scores["ok_coverage"] < 0.99
 
@@ -47,6 +48,37 @@ def test_a_passing_car_gives_its_speed_and_lane():
         assert 0.6 * least[score] < scores[score] < 1.25 * least[score]
     assert scores["ok_share"] > 0.95
     assert 0.91 < scores["ok_coverage"] < 0.99
+
+
+def test_a_strength_is_estimated_with_the_place_of_its_source():
+    bench = twin.parse_bench("""
+        task = { kind = "estimate", numbers = { current = "sources.cable.current" } }
+        [sources.cable]
+        kind = "polyline"
+        vertices_m = [[0, 0, -1], [0, 0, 1]]
+        current_A = { uniform = [20, 100], per = "placement" }
+        position_mm = { uniform = [[-5, -5, 0], [5, 5, 0]], per = "placement" }
+        [sensors.ring]
+        kind = "magnetometer"
+        positions_mm = [[20, 0, 0], [0, 20, 0], [-20, 0, 0], [0, -20, 0]]
+        axes = "xy"
+        rate_Hz = 10
+        noise_uT = 0.1
+    """)
+    scores = scored(bench, 200)
+    # Each of the four tangential readings gives 10 µT an ampere.
+    assert scores["current_error_rms_A"] == pytest.approx(0.1 / 10 / 2, rel=0.15)
+    assert 0.91 < scores["ok_coverage"] < 0.99
+
+
+def test_a_large_array_loses_nothing_by_its_covariance_in_blocks():
+    array = {"positions_mm": "off", "grid": [10, 10], "pitch_mm": 6}
+    array["offset_uT"] = {"normal": [0, 10], "per": "unit"}
+    changes = {"sensors.array": array, "ambient.shift_uT": {"normal": [0, 100], "per": "run"}}
+    scores = scored(twin.load_bench("magnet-array", changes | ONE_RUN_A_UNIT), 100)
+    assert scores["position_error_median_m"] < 0.17e-3, "a full covariance gives 0.13 mm"
+    assert scores["ok_share"] > 0.95
+    assert scores["ok_coverage"] > 0.85
 
 
 def test_a_track_pools_what_its_samples_share():

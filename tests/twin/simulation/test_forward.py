@@ -5,7 +5,7 @@ import pytest
 
 import twin
 from twin.simulation.forward import Commands, ForwardOperator
-from twin.simulation.jacobian import Jacobian, heads_of
+from twin.simulation.jacobian import Jacobian, sensors_of
 from twin.simulation.unknowns import NOISE, SHAKE, Unknowns, drawn_values
 
 DIPOLE = twin.parse_bench("""
@@ -92,14 +92,16 @@ def test_what_a_key_leaves_alone_is_still_read(key, apart):
 def test_the_jacobian_is_that_of_a_dipole_on_its_axis():
     unknowns = Unknowns.of(DIPOLE)
     operator = ForwardOperator.steady(DIPOLE, Commands(*np.zeros((3, 1))), unknowns)
-    jacobian = Jacobian.of(DIPOLE, unknowns, *heads_of(DIPOLE, ["pair"]))
+    jacobian = Jacobian.of(DIPOLE, unknowns, *sensors_of(DIPOLE, ["pair"]))
     compressed = jacobian.compressed(operator.readings, {}, np.zeros((1, 5)), central=True)
     distances = np.array([0.05, 0.1])
     field = 2e-7 * 2 / distances**3
     expected = np.vstack([np.zeros((2, 2)), 3 * field / distances * 3e-3, 0.01 * np.diag(field)])
     assert compressed.shape[1] == 4, "one step serves both gains"
     np.testing.assert_allclose(jacobian.expanded(compressed)[0], expected, rtol=1e-6, atol=1e-12)
-    np.testing.assert_allclose(jacobian.covariance(compressed)[0], expected.T @ expected, rtol=1e-6)
+    blocks, patterns = jacobian.covariance(compressed, blocks=2)
+    whole = np.diag(blocks.ravel()) + patterns[0].T @ patterns[0]
+    np.testing.assert_allclose(whole, expected.T @ expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["magnet-array", "coil-map", "iron-balls", "em-tracker"])
