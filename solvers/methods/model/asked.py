@@ -159,7 +159,9 @@ class Asked:
         commands = model.observer.commands[::16] if self._question.per_sample else None
         x = np.repeat(model.classified(_DRAWS)[0][:1], len(there), axis=0)
         sizes = abs(np.nan_to_num(self._differences(x, there, commands, np.eye(x.shape[1]))))
-        return np.flatnonzero(sizes.max(axis=(0, 2), initial=0) > 1e-9 * sizes.max(initial=0))
+        # Each item has its own unit, and so its own scale.
+        least = 1e-9 * sizes.max(axis=1, keepdims=True, initial=0)
+        return np.flatnonzero((sizes > least).any(axis=(0, 2)))
 
     @cached_property
     def _names(self) -> list[str]:
