@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation, Slerp
+from scipy.spatial.transform import Rotation
 
 from solvers.dipole.layout import Layout
 from solvers.dipole.models import dipole_readings
@@ -58,13 +58,18 @@ class _Path:
 
     times: Floats
     positions: Floats
-    rotations: Slerp
+    quaternions: Floats
     mounts: Floats
 
     def at(self, times: Floats) -> tuple[Floats, Floats]:
         """Each sensor's position (sample, sensor, 3), and the rotation matrices to the world."""
-        centres = np.column_stack([np.interp(times, self.times, it) for it in self.positions.T])
-        matrices = self.rotations(np.nan_to_num(times).clip(*self.times[[0, -1]])).as_matrix()
+        index = np.clip(np.searchsorted(self.times, times) - 1, 0, len(self.times) - 2)
+        share = ((times - self.times[index]) / np.diff(self.times)[index])[:, None].clip(0, 1)
+        centres = self.positions[index] + share * np.diff(self.positions, axis=0)[index]
+        # Steps are small, so a straight line between quaternions does; SciPy's Slerp is far slower.
+        before, after = self.quaternions[index], self.quaternions[index + 1]
+        after = after * np.where((before * after).sum(axis=1, keepdims=True) < 0, -1, 1)
+        matrices = Rotation.from_quat(before + share * (after - before)).as_matrix()
         return centres[:, None] + self.mounts @ matrices.mT, matrices
 
 
@@ -235,8 +240,8 @@ def _checked(
             f"too few samples: a pass needs {_FEWEST_SAMPLES} in motion that have a pose and a "
             f"reading, got {used.sum()}"
         )
-    rotations = Slerp(times[used], Rotation.from_quat(quaternions[used]))
-    return _Path(times[used], centres[used], rotations, places), values[used], used
+    units = Rotation.from_quat(quaternions[used]).as_quat()
+    return _Path(times[used], centres[used], units, places), values[used], used
 
 
 def _under_way(centres: Floats) -> Bools:

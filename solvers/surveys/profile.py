@@ -12,11 +12,14 @@ from solvers.noise.clipping import clipped
 from solvers.noise.diagnosis import Linearised, p_value
 from solvers.noise.reasons import RICHER_MODEL, Reason, implausible
 from solvers.optimise.fit import ModelFit, fit_model
+from solvers.optimise.rows import in_blocks
 from solvers.results import Explained, Shown
 from twin.numerics.arrays import Floats
 from twin.schema.errors import InputError
 
 _FEWEST_STATIONS = 10
+_SEARCHED = 1000  # Stations.
+_BLOCK_VALUES = 500_000
 _LOOSE = "the readings hardly fix the depth: the line must cross the whole anomaly closely"
 _WORDS = {
     Reason.SIMPLE_MODEL: "the source is not compact; give its length if it crosses the line",
@@ -101,10 +104,8 @@ def _fit(x: Floats, y: Floats, level: float, length: float, trend: bool) -> Mode
     places = np.r_[np.quantile(stations, np.linspace(0, 1, 15)), extremes, extremes.mean()]
     grid = np.reshape(np.meshgrid(places, np.linspace(shallowest, np.log(span / 2), 12)), (2, -1)).T
     count = 4 + trend
-    fit = fit_model(
-        lambda parameters: _total_field(parameters, x, length),
-        y,
-        candidates=np.pad(grid, [(0, 0), (0, count)]),
+    fitted = partial(
+        fit_model,
         linear=range(2, 2 + count),
         bounds=(
             [stations[0], shallowest, *[-np.inf] * count],
@@ -114,8 +115,16 @@ def _fit(x: Floats, y: Floats, level: float, length: float, trend: bool) -> Mode
         prior=(0, [np.inf, np.inf, *[1e3 * size] * 3, *[np.inf] * (count - 3)]),
         scale=[span, 1, *[size] * 4, size / span][: 2 + count],
         tries=6,
-        tests=partial(_tests, x, y, level, length, grid),
     )
+    starts = np.pad(grid, [(0, 0), (0, count)])
+    if len(x) > 2 * _SEARCHED:  # Stations from all along the line, and those that stand out.
+        some = np.union1d(
+            np.arange(0, len(x), len(x) // _SEARCHED), np.argsort(abs(y))[-_SEARCHED:]
+        )
+        model = partial(_total_field, x=x[some], length=length)
+        starts = fitted(model, y[some], candidates=starts).minima
+    tests = partial(_tests, x, y, level, length, grid)
+    fit = fitted(partial(_total_field, x=x, length=length), y, candidates=starts, tests=tests)
     return replace(fit, dof=fit.dof - 3)  # So weak a prior gives none back.
 
 
@@ -147,12 +156,17 @@ def _tests(
 
     depth = np.exp(best[0, 1])
     beside = best[:, :2] + [[a * depth, b] for a in (-0.5, 0, 0.5) for b in (-0.6, -0.3)]
+    others = np.r_[grid, beside]
+    blocks = in_blocks(len(others), _BLOCK_VALUES // len(x))
+    second = max(
+        (fit.rival(shapes(others[it], 0)) for it in blocks), key=lambda it: np.max(it.gain)
+    )
     jumps = np.argsort(-np.abs(np.diff(fit.residual[0])))[:16]
     anomaly = _total_field(best * (np.arange(best.shape[1]) < 5), x, length)
     smooth = fit.noise.whiten((y - np.polynomial.Polynomial.fit(x, y, 1)(x))[None])
     return {
         "rivals": {
-            Reason.SECOND_SOURCE: shapes(np.r_[grid, beside], 0),
+            Reason.SECOND_SOURCE: second._replace(tries=len(others)),
             Reason.SIMPLE_MODEL: shapes(best[:, :2], length + 3 * depth),
             Reason.BACKGROUND: 1.0 * (np.arange(len(x)) > jumps[:, None])[None, :, None],
         },

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from solvers.noise.diagnosis import diagnose
 from solvers.noise.model import UNKNOWN
@@ -55,7 +56,7 @@ def judged(window: Window, wanted: list[int], shared_error: Floats) -> Iterator[
         dipole, block = dipoles[index], slice(6 * index, 6 * index + 6)
         covariance = fit.inverse[0, block, block]
         nearest = np.linalg.norm(window.places.points - dipole[:3], axis=1).min()
-        flags = {
+        flags: dict[Reason, ArrayLike] = {
             Reason.LOOSE: np.any((dipole[:3] <= low) | (dipole[:3] >= high)),
             Reason.IMPLAUSIBLE: implausible("moment", np.linalg.norm(dipole[3:])),
         }

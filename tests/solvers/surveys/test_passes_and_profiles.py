@@ -88,3 +88,11 @@ def test_a_close_pair_a_step_and_a_wrong_unit_are_named(rng):
     assert "implausible" in fit_profile(ALONG, 1e3 * one).reason
     flattened = fit_profile(ALONG, np.minimum(one, np.sort(one)[-7]))
     assert flattened.depth_interval[0] < 2 < flattened.depth_interval[1]
+
+
+def test_a_narrow_anomaly_on_a_long_line_is_not_thinned_away(rng):
+    along = np.linspace(0, 1000, 5000)
+    total = total_field(along, [[0.6 * 311, 0.8 * 311, -0.7]], [0, 1, -2])
+    fit = fit_profile(along, total + rng.normal(0, 1e-9, 5000))
+    assert fit.ok
+    assert (fit.position, fit.depth) == pytest.approx((311, 0.7), abs=0.01)
