@@ -123,8 +123,9 @@ def fit_array(
         poses, usual = len(centres), np.median(left[close])
         excess = p_value(left, poses, left + usual, 2 * poses) < FALSE_ALARMS[Reason.FAULTY_SENSOR]
         close |= (level < np.median(level[close])) & np.isfinite(left) & ~excess
+    blind = ~(gains[:, -1] > TOLERANCE * np.median(gains))
     faults = {
-        "reads nothing along one axis": ~(gains[:, -1] > TOLERANCE * np.median(gains)),
+        "reads nothing along one axis": blind & close.any(),  # Wrong poses leave the gains open.
         "does not follow the known poses": ~close,
         "needs poses that differ more": ~fit.ok,
     }
@@ -180,7 +181,7 @@ def _likeness(errors: Floats, covariance: Floats) -> tuple[Floats, Floats]:
     shared = each.sum(axis=0)[3:, 3:], gradient.sum(axis=0)[3:]
     start = np.bincount(_KINDS, np.mean(errors**2, axis=0)) / np.bincount(_KINDS) + 1e-40
     fit = fit_mixed(Normal(each, each[..., 3:], shared[0], gradient, shared[1]), _KINDS, start)
-    return np.r_[0, 0, 0, fit.fixed], np.sqrt(fit.variances + fit.variance_errors)[_KINDS]
+    return np.r_[0, 0, 0, fit.fixed], np.sqrt(fit.variances)[_KINDS]
 
 
 def _sensor_readings(parameters: Floats, noise: Floats, centres: Floats, axes: Floats) -> Floats:

@@ -5,13 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.dipole.background import (
-    FEWEST_ROWS,
-    MOST_CHANNELS,
-    Sample,
-    changes,
-    chosen_background,
-)
+from solvers.dipole.background import FEWEST_ROWS, MOST_CHANNELS, Sample, changes, chosen_background
 from solvers.dipole.examine import Examined
 from solvers.dipole.fit import BLOCK_READINGS, DipoleFit, Progress, as_fit, fit_rows
 from solvers.dipole.inputs import pose_problem, strengths_known

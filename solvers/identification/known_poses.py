@@ -14,6 +14,8 @@ from scipy.optimize import nnls
 from solvers.calibration.array import ArrayCalibration, fit_array
 from solvers.identification.estimate import Estimate, margin_factor
 from solvers.identification.response import propagated, split_response
+from solvers.noise.matrices import inverse_root
+from solvers.noise.reasons import ROUNDING
 from solvers.optimise.mixed import MixedFit, Normal, fit_mixed
 from twin.numerics.arrays import Floats
 from twin.poses import as_rotation, rotate, z_towards
@@ -136,17 +138,17 @@ class _Model:
     def fit(self) -> tuple[Floats, list[Estimate]]:
         """The root of the sensors' covariance; and the noise, unsteadiness, scatter and tilt."""
         shapes = np.stack([np.ones(self.readings.size), self.readings.ravel() ** 2], axis=1)
-        linear = self.linearised()
-        of_readings, of_poses = np.array([np.mean(linear[0] ** 2) + 1e-36, 0]), _USUAL_VARIANCES
+        linear, least = self.linearised(), ROUNDING**2 * np.mean(self.readings**2)
+        of_readings, of_poses = np.array([np.mean(linear[0] ** 2), 0]), _USUAL_VARIANCES
         for _ in range(100):
-            noise, before = shapes @ of_readings, of_readings
+            noise, before = np.maximum(shapes @ of_readings, least), of_readings
             fit, leverage = self._step(*linear, noise.reshape(self.readings.shape), of_poses)
             self.parameters = self.parameters + fit.fixed.reshape(-1, 15)
             self.deviations, of_poses = fit.random, fit.variances
-            linear, root = self.linearised(), np.linalg.cholesky(fit.covariance).T
+            linear, root = self.linearised(), inverse_root(fit.information)
             squares = linear[0].ravel() ** 2
             of_readings, errors = _reading_variances(squares, 1 - leverage, shapes, noise)
-            rests = np.mean(fit.fixed**2 / np.diagonal(fit.covariance)) < 1e-4
+            rests = fit.fixed @ fit.information @ fit.fixed < 1e-4 * len(fit.fixed)
             if rests and fit.settled and np.all(abs(of_readings - before) < 0.02 * errors):
                 break
         spreads = map(_spread, [*of_readings, *of_poses], [*errors, *fit.variance_errors])

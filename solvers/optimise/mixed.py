@@ -12,7 +12,7 @@ import numpy as np
 from twin.numerics.arrays import Floats, Ints
 
 _SETTLED = 0.03  # The change of a variance, in its standard errors, at which it is left alone.
-_WEAKEST = 1e-9  # A prior's information beside the readings', so that rounding cannot outweigh it.
+_WEAKEST = 1e-10  # A prior's information beside the readings', so that rounding cannot outweigh it.
 
 
 class Normal(NamedTuple):
@@ -35,8 +35,10 @@ class MixedFit:
     """Covariances and variances are in units of the `noise`, a reading's variance."""
 
     fixed: Floats
+    information: Floats
+    """On the fixed effects."""
     covariance: Floats
-    """Of the fixed effects."""
+    """Its inverse."""
     random: Floats
     conditional: Floats
     """(group, k, k): the random effects' covariance, if the fixed ones were known."""
@@ -67,16 +69,16 @@ def fit_mixed(
     def by_kind(values: Floats) -> Floats:
         return np.asarray(np.bincount(kinds, values.sum(axis=0)), dtype=np.float64)
 
-    information = abs(_diagonal(normal.random)) + 1e-100
-    largest = 1 / (_WEAKEST * by_kind(information) / len(information))
-    if variances is None:  # Where the prior and the readings count alike.
-        variances = by_kind(np.ones_like(information)) / by_kind(information)
+    # The variances at which the prior counts as much as the readings.
+    even = np.bincount(kinds) * len(normal.random) / by_kind(abs(_diagonal(normal.random)) + 1e-100)
+    variances = even if variances is None else variances
     for _ in range(rounds):
-        prior = variances[kinds]
+        prior = np.minimum(variances, even / _WEAKEST)[kinds]
         conditional = _inverse(normal.random + np.diag(1 / prior))
         moves = -conditional @ normal.coupling
         coupling, stacked = np.concatenate(normal.coupling), np.concatenate(moves)
-        covariance = _inverse(normal.fixed + coupling.T @ stacked)
+        information = normal.fixed + coupling.T @ stacked
+        covariance = _inverse(information)
         fixed = covariance @ (normal.fixed_gradient + normal.random_gradient.ravel() @ stacked)
         random = np.vecdot(conditional, normal.random_gradient[:, None]) + moves @ fixed
         noise = 1.0
@@ -88,12 +90,11 @@ def fit_mixed(
         # Harville's update: the effects' squares, over the share of them that should show.
         errors = variances * np.sqrt(2 / by_kind(seen**2))
         found = by_kind(random**2) / by_kind(seen) / noise
-        before, variances = variances, np.clip(np.nan_to_num(found), 1e-4 * errors, largest)
+        before, variances = variances, np.fmax(found, 1e-4 * errors)
         if settled := bool(np.all(abs(variances - before) < _SETTLED * errors)):
             break
-    return MixedFit(
-        fixed, covariance, random, conditional, moves, seen, noise, variances, errors, settled
-    )
+    effects = fixed, information, covariance, random, conditional, moves, seen
+    return MixedFit(*effects, noise, variances, errors, settled)
 
 
 def _diagonal(matrices: Floats) -> Floats:

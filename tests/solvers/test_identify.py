@@ -172,6 +172,17 @@ def test_known_poses_round_trip():
     assert not found.findings["sensors.array.gain_scatter"].shown
 
 
+@pytest.mark.parametrize("scatter", [0, 0.5])
+def test_known_poses_with_no_noise(scatter):
+    task = {"reference_scatter_mm": scatter, "reference_tilt_deg": scatter}
+    bench = twin.load_bench("magnet-array", {"sensors.array.noise": "off", "task": task})
+    found = solvers.identify(recorded(bench, 1, 63), bench="magnet-array", moment=0.855).findings
+    assert not found["sensors.array.noise"].shown
+    assert found["task.reference_scatter"].value == pytest.approx(scatter * 1e-3, rel=0.2)
+    key = "sensors.array.position_error"
+    assert_allclose(found[key].value, drawn(bench, 1, key), atol=1e-7 + scatter * 4e-4)
+
+
 def test_response_splits_into_what_the_twin_composes():
     errors = {
         "gain": [0.1, -0.2, -2.05],
