@@ -24,8 +24,6 @@ from twin.datasets.manifest import Span
 from twin.kernels.threads import get_threads, set_threads
 
 _WORTH_A_PROCESS_S = 1.0  # About what it takes to start one.
-# Otherwise glibc hands each batch's memory back, and the next batch waits for new pages.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _LONGEST_ANSWER = 16
 _SERVE = "from twin.datasets.local import serve; serve()"
 
@@ -103,7 +101,7 @@ class _Process(ExitStack):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=_KEEP_MEMORY | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         return self.enter_context(process)
 

@@ -12,7 +12,7 @@ from twin.numerics.arrays import Floats, Ints
 from twin.recording.assembly import assemble
 from twin.recording.layout import Joined
 from twin.schema.errors import InputError
-from twin.schema.memory import check_fits
+from twin.schema.memory import check_fits, keep_freed_memory
 from twin.simulation.world import World
 
 _SURELY_FIT = 8  # Batches.
@@ -49,6 +49,7 @@ def simulate_in_batches(bench: Bench, numbers: Ints, seed: int) -> Iterator[xr.D
 
 
 def _simulated(bench: Bench, runs: Ints, seed: int, room: Floats | None = None) -> xr.Dataset:
+    keep_freed_memory()
     world = World(bench, seed, runs=runs)
     return assemble(bench, world.draw, list(perform(world.draw.steps, world)), seed, room=room)
 

@@ -1,6 +1,9 @@
-"""How much memory work may take."""
+"""How much memory work may take, and keeping it from one batch to the next."""
 
+import ctypes
+import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -8,6 +11,8 @@ import psutil
 from twin.schema.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD. The pad is what keeps a thread's heaps.
+_MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
 
 
 def free_memory() -> float:
@@ -20,6 +25,14 @@ def free_memory() -> float:
     if psutil.LINUX and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         free.append(limit - used.vms)
     return float(max(min(free), 0))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Or glibc hands each batch's memory back, and the next batch waits for new pages."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def check_fits(size: float, what: str, advice: str) -> None:

@@ -1,3 +1,4 @@
+import platform
 import tracemalloc
 from types import SimpleNamespace
 
@@ -101,3 +102,17 @@ def test_batches_of_uneven_runs_join_as_one(monkeypatch):
     whole = twin.simulate(twin.load_bench("iron-balls", changes), 40)
     monkeypatch.setattr(dry_run, "_MOST_RUNS_AT_ONCE", 3)
     xr.testing.assert_identical(twin.simulate(twin.load_bench("iron-balls", changes), 40), whole)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
+def test_batches_reuse_their_memory():
+    import resource
+
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        [bytearray(2**24) for _ in range(8)]
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    twin.simulate("magnet-array", 1)
+    page_faults()
+    assert page_faults() < 2**12  # One block's pages.
