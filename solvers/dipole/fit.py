@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -130,14 +129,21 @@ def as_fit(
     dipoles: tuple[int, ...] = (),
 ) -> DipoleFit:
     """With the `batch` axes, an axis for any `dipoles`, and residuals in the `shape` of a row."""
-    vectors, patterns = (*batch, *dipoles, 3), found.amounts.shape[1]
-    background = found.amounts @ layout.visible_axes if patterns else np.zeros((*batch, 3))
-    each: tuple[Any, ...] = found.misfit, found.code, found.sensor
+    vectors, background = (*batch, *dipoles, 3), np.zeros((*batch, 3))
+    if found.amounts.size:
+        background = (found.amounts @ layout.visible_axes).reshape(background.shape)
+    misfit, code, sensor = found.misfit, found.code, found.sensor
+    if batch:
+        misfit, code, sensor = misfit.reshape(batch), code.reshape(batch), sensor.reshape(batch)
+    else:  # A tracker's update has only microseconds to spare.
+        misfit, code, sensor = misfit[0], code[0], sensor[0]
     return DipoleFit(
         found.position.reshape(vectors),
         found.moment.reshape(vectors),
         found.covariance.reshape(batch + found.covariance.shape[1:]),
         found.residual.reshape(batch + shape),
-        background.reshape(*batch, 3),
-        *[values.reshape(batch) if batch else values[0] for values in each],
+        background,
+        misfit,
+        code,
+        sensor,
     )

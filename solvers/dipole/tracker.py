@@ -6,6 +6,7 @@ afresh when the tests fail or a magnet jumps. A magnet that was out of reach get
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,7 +94,7 @@ class Follower:
     def __init__(self, problem: Problem, task: Task, recheck: int = RECHECK) -> None:
         self._problem, self._task = problem, task._replace(prior=task.prior.copy())
         self._sizes = len(task.prior), len(problem.basis), problem.basis.shape[1]
-        self._recheck = recheck
+        self._geometry, self._recheck = problem.layout.geometry, recheck
         self._scratch = Scratch.empty(*self._sizes, len(task.prior))
         self.reset(np.nan)
         if len(task.prior) > 1:  # The import takes many readings' time, and one magnet needs none.
@@ -144,10 +145,9 @@ class Follower:
         return self._moved(found)
 
     def _from_prediction(self, values: Floats, follow: bool) -> Examined:
-        found, problem = Examined.empty(1, *self._sizes), self._problem
-        found.position[0] = self._task.prior[:, 2:5]
-        found.moment[...], found.noise[...] = self._last.moment, self._last.noise
-        given = problem.layout.geometry, self._task, values, problem.weights
+        earlier: list[Any] = [array.copy() for array in self._last[1:]]
+        found = Examined(self._task.prior[None, :, 2:5].copy(), *earlier)
+        given = self._geometry, self._task, values, self._problem.weights
         examine(*given, UNTOLD, follow, found, self._scratch)
         return found
 
