@@ -134,7 +134,7 @@ def descend(
     """The minimum downhill of each `start`, its cost, and whether the descent came to rest.
 
     It rests once a step gains less than the share `least_gain` of the cost. Unless that is as small
-    as the default, it also rests once the last Jacobian promises no more from the next step.
+    as the default, it also rests once the last Jacobian promises a tenth of that from the next.
     """
     parameters = np.clip(start, objective.low, objective.high)
     predicted = objective.predict(parameters)
@@ -174,7 +174,7 @@ def descend(
         gain = before - cost[moving]
         if least_gain > _PRECISE and not objective.robust:
             ahead = _local_model(own, fit, parameters[moving], own.values - predicted[moving])
-            gain = np.fmin(gain, np.vecdot(solve_damped(*ahead, 1e-9), ahead[1]))
+            gain = np.fmin(gain, 10 * np.vecdot(solve_damped(*ahead, 1e-9), ahead[1]))
         resting = (gain <= least_gain * cost[moving] + rounding[moving]) & ~np.isin(moving, rows)
         converged[moving[resting]] = True
         moving = moving[~resting]
