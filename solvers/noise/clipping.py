@@ -23,9 +23,8 @@ def clipped(values: Floats) -> Bools:
         ends = extreme.reduce(fresh, initial=np.nan)
         counts = (fresh == ends).sum(axis=0)
         for channel in np.flatnonzero(counts > 2):
-            levels = np.unique(fresh[np.isfinite(fresh[:, channel]), channel], return_counts=True)[
-                1
-            ]
+            read = fresh[np.isfinite(fresh[:, channel]), channel]
+            levels = np.unique(read, return_counts=True)[1]
             inside = (levels if extreme is np.fmin else levels[::-1])[1 : _NEIGHBOURS + 1]
             # A quiet sensor that rests also repeats itself, but then so do the other channels.
             moves = _ranges(fresh[fresh[:, channel] == ends[channel]]) > rest

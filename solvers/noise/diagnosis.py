@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from solvers.noise import judge
-from solvers.noise.matrices import gram, inverse_normal, solve_damped, solve_small, spread_of
+from solvers.noise.matrices import gram, inverse_normal, inverse_roots, solve_damped, solve_small
 from solvers.noise.model import TWIN, UNKNOWN, Noise
 from solvers.noise.reasons import SEARCHED_PLACES, TOLERANCE, Reason, words
 from twin.numerics.arrays import Bools, Floats, Ints
@@ -72,9 +72,8 @@ class Linearised:
     @cached_property
     def span(self) -> Floats:
         """Rows Q for which QᵀQ gives the part of any whitened pattern that the fit absorbs."""
-        sizes = np.sqrt(np.einsum("rii->ri", self.normal))[..., None]
-        balanced = np.nan_to_num(self.inverse * sizes * sizes.mT, posinf=0)
-        return spread_of(balanced) @ (self.jacobian / np.where(sizes > 0, sizes, 1))
+        roots = inverse_roots(self.normal + 1e-300 * np.eye(self.normal.shape[1]))
+        return np.nan_to_num(roots @ self.jacobian, copy=False)
 
     @cached_property
     def remainder(self) -> Floats:
@@ -192,7 +191,6 @@ def diagnose(
     runner_up: Floats | None = None,
     looseness: Floats | None = None,
     rivals: Mapping[Reason, Floats | Rival] | None = None,
-    clipped: Bools | None = None,
     flags: Mapping[Reason, ArrayLike] | None = None,
     misfit: ArrayLike = np.nan,
     tolerance: float = TOLERANCE,
@@ -215,8 +213,6 @@ def diagnose(
         The answer's error under `fit.inverse`, over the length within which the model is linear.
     rivals
         Patterns (row, rival, term, n) that the residual must not hold, or a `Rival` from a refit.
-    clipped
-        (row, n): the readings that lie at the end of their range.
     flags
         Faults that only the caller can see.
     misfit, tolerance
@@ -251,8 +247,6 @@ def diagnose(
         for column, values in enumerate(rival._replace(size=size)):
             evidence[:, reason, column] = values
     raised = [(Reason.MISSING, ~fit.noise.present.any(axis=1)), (Reason.LOOSE, fit.dof < 0)]
-    if clipped is not None:
-        raised.append((Reason.CLIPPED, clipped.any(axis=1)))
     for reason, where in [*raised, *(flags or {}).items()]:
         evidence[np.broadcast_to(where, rows), reason] = 1, 0, 0, 0, 0
     judged = np.empty((2, rows))
@@ -261,9 +255,6 @@ def diagnose(
     code, variance = judged[0].astype(np.int64), judged[1]
 
     sensor, channel = (np.where(code == Reason.FAULTY_SENSOR, it, -1) for it in (sensor, channel))
-    if clipped is not None:
-        worst = clipped.reshape(rows, samples, length // samples).sum(axis=1).argmax(axis=1)
-        channel = np.where(code == Reason.CLIPPED, worst, channel)
     return Diagnosis(code, np.where(channel < 0, sensor, channel // axes), channel, variance)
 
 

@@ -21,7 +21,7 @@ def inverse_roots(covariances: Floats) -> Floats:
     from scipy import linalg
 
     np.einsum("rii->ri", covariances)[:] *= 1 + 1e-10
-    for matrix in covariances:
+    for matrix in covariances if covariances.size else []:
         # The transpose is in Fortran's order, so LAPACK needs no copy.
         factor, failed = linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
         matrix[:] = np.nan if failed else linalg.lapack.dtrtri(factor, overwrite_c=True)[0].T

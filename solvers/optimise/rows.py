@@ -12,6 +12,13 @@ class Rows:
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
 
+    def with_rows(self, rows: Any, other: Self) -> Self:
+        """A copy, in which these `rows` are those of `other`."""
+        copy = type(self)(*map(np.array, vars(self).values()))
+        for own, values in zip(vars(copy).values(), vars(other).values(), strict=True):
+            own[rows] = values
+        return copy
+
 
 R = TypeVar("R", bound=Rows)
 

@@ -61,9 +61,8 @@ class Body:
         """The mean and deviation of its coordinates."""
         if self.of_class:
             draws = self.draws(_FEWEST_DRAWS)[:, self.columns]
-            own = self.model.fitted.under(
-                [f"sources.{self.name}.{self.model.nominal_question.by}"]
-            )[self.columns]
+            by = f"sources.{self.name}.{self.model.nominal_question.by}"
+            own = self.model.fitted.under([by])[self.columns]
             return own * draws.mean(axis=0), np.where(own, np.maximum(draws.std(axis=0), 1e-6), 1)
         untold = self.model.fitted.under(["ambient.field"] if self.model.bench.withheld else [])
         return np.zeros(len(self.columns)), np.where(untold, _UNTOLD, 1.0)[self.columns]
@@ -106,11 +105,8 @@ class Body:
         """For runs that the usual search fails. Half of it lies far from where the bench says."""
         if self.model.bench.lock_ins:  # Such draws come close to a coil, where fields are slow.
             return self.usual
-        x, keys = (
-            self.draws(self._count * (4 if self._count > _FEWEST_DRAWS else 2)),
-            self.model.fitted.keys,
-        )
-        places = [key.endswith((".position", ".along")) for key in keys]
+        x = self.draws(self._count * (4 if self._count > _FEWEST_DRAWS else 2))
+        places = [key.endswith((".position", ".along")) for key in self.model.fitted.keys]
         x[::2, places] *= np.geomspace(1, 8, len(x) // 2)[:, None]
         return Bank(self, x)
 
@@ -118,10 +114,8 @@ class Body:
     def _count(self) -> int:
         observer = self.model.observer
         work = len(observer.commands) * sum(it.width for it in observer.arrays.values())
-        count = np.clip(
-            min(_BANK_VALUES / work, 64 * 4.0 ** len(self.columns)), _FEWEST_DRAWS, _MOST_DRAWS
-        )
-        return int(2 ** np.round(np.log2(count)))
+        count = min(_BANK_VALUES / work, 64 * 4.0 ** len(self.columns), _MOST_DRAWS)
+        return int(2 ** np.round(np.log2(max(count, _FEWEST_DRAWS))))
 
     def traits(self, x: Floats) -> Floats:
         """Its position and axis, or the numbers, each in about its own spread."""
@@ -135,12 +129,8 @@ class Body:
         if self.model.question.targets:
             return np.hstack([answers[:, 0] / self.model.standoff, answers[:, 1] / 2])
         angles = 2 * np.pi * answers / self.asked.periods
-        return np.hstack(
-            [
-                np.where(np.isnan(angles), answers / self.asked.spreads, np.cos(angles)),
-                np.nan_to_num(np.sin(angles)),
-            ]
-        )
+        first = np.where(np.isnan(angles), answers / self.asked.spreads, np.cos(angles))
+        return np.hstack([first, np.nan_to_num(np.sin(angles))])
 
     def matched(self, traits: Floats) -> Floats:
         """Coordinates with about these traits. A column of NaN is left open."""

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from solvers.methods.fitting.bodies import Body
 from solvers.methods.fitting.rivals import Rivals
-from solvers.methods.fitting.search import STANDS_OUT, Guesses, Search, objective_of
+from solvers.methods.fitting.search import STANDS_OUT, Guesses, objective_of
 from solvers.methods.model.asked import Asked
 from solvers.methods.model.errors import Errors
 from solvers.noise.covariance import Covariance
@@ -19,11 +19,9 @@ from solvers.optimise.descent import Objective, descend
 from solvers.optimise.rows import Rows, in_blocks, joined
 from twin.numerics.arrays import Bools, Floats, Ints
 
-_AMPLE = 16  # With this many values more than unknowns, a false minimum cannot fit.
-_FEW_TRIES, _SEVERAL_TRIES, _MANY_TRIES = 2, 6, 12
 _CLUTTER_TRIES = 4
 _LOOSE = 0.1  # Of its prior's deviation. A coordinate known better may be taken as linear.
-_NO_GAIN, _FAR_BETTER = 0.05, 100.0  # Differences in χ².
+_NO_GAIN = 0.05  # A difference in χ².
 _OUTSIDE = 4.0  # The standard deviations past which another minimum is another answer.
 _NUMBERS_AT_ONCE = 2_000_000
 
@@ -59,129 +57,23 @@ class Fitter:
         self._level_dof = (
             TWIN if empty is None else level_dof_of(self._quiet.whiten(empty), asked.shape)
         )
-        self.search = Search(asked.model, noise)
 
-    @np.errstate(all="ignore")  # A trial step may leave the model's range, and is then refused.
-    def fits(
-        self,
-        values: Floats,
-        sets: Sequence[Sequence[Body]],
-        hints: Sequence[Guesses | None],
-        search: bool,
-    ) -> list[Fit]:
-        """Of each set of bodies. A hint with a finite cost is tried beside what a search finds.
-
-        Only rows that no set explains get the thorough search. With no `search`, also the usual.
-        """
-        fits = self._round(values, sets, hints, thorough=False, search=search)
-        for thorough in [True] if search else [False, True]:
-            lost = ~np.any([it.explained for it in fits], axis=0) & np.isfinite(values).any(axis=1)
-            if len(rows := np.flatnonzero(lost)):
-                second = self._round(values[rows], sets, [None] * len(sets), thorough, search=True)
-                fits = [_improved(it, rows, again) for it, again in zip(fits, second, strict=True)]
-        return fits
-
-    def _round(
-        self,
-        values: Floats,
-        sets: Sequence[Sequence[Body]],
-        hints: Sequence[Guesses | None],
-        thorough: bool,
-        search: bool,
-    ) -> list[Fit]:
-        # Where nothing tells the drive's phase, the readings may have either sign.
-        model, rows, rounds = self.model, np.arange(len(values)), []
-        for sign in [1.0] if model.observer.knows_sign or model.magnitudes else [1.0, -1.0]:
-            found = self._shortlisted(sign * values, sets, hints, thorough, search)
-            least = np.min(
-                [it.cost.min(axis=1) for it, own in zip(found, sets, strict=True) if own], axis=0
-            )
-            rounds.append(
-                [self._fitted(sign * values, *it, least) for it in zip(sets, found, strict=True)]
-            )
-        return [
-            joined(fits)[rows + len(rows) * np.argmax([it.evidence for it in fits], axis=0)]
-            for fits in zip(*rounds, strict=True)
-        ]
-
-    def _shortlisted(
-        self,
-        values: Floats,
-        sets: Sequence[Sequence[Body]],
-        hints: Sequence[Guesses | None],
-        thorough: bool,
-        search: bool,
-    ) -> list[Guesses]:
-        """Each set's candidates. A lone body that fits far worse than another gets a glance."""
-        lone = {at: it[0] for at, it in enumerate(sets) if len(it) == 1}
-        glances = {at: self.search.glance(values, it) for at, it in lone.items() if len(lone) > 1}
-        limit = _close(np.min([it.cost for it in glances.values()] or [np.zeros(1)], axis=0))
-        limit, found = _close(limit) if thorough else limit, []
-        for at, (bodies, hint) in enumerate(zip(sets, hints, strict=True)):
-            rows = np.arange(len(values))
-            close = np.flatnonzero(~(glances[at].cost > limit)) if at in glances else rows
-            parts = (
-                [self._candidates(values[close], bodies, hint and hint[close], thorough, search)]
-                if len(close)
-                else []
-            )
-            if len(close) < len(rows):
-                parts.append(
-                    glances[at][np.tile(rows[:, None], parts[0].cost.shape[1] if parts else 1)]
-                )
-                rows += len(close)
-                rows[close] = np.arange(len(close))
-            found.append(joined(parts)[rows])
-        return found
-
-    def _candidates(
-        self,
-        values: Floats,
-        bodies: Sequence[Body],
-        hints: Guesses | None,
-        thorough: bool,
-        search: bool,
-    ) -> Guesses:
-        model, shape = self.model, (len(values), 1)
-        if not bodies:
-            there = np.zeros((*shape, len(model.bodies)), bool)
-            return Guesses(np.zeros((*shape, len(model.fitted))), there, np.zeros(shape))
-        if hints is not None and not search:
-            return replace(hints, cost=np.zeros(len(values)))[:, None]
-        size = sum(len(it.columns) for it in bodies)
-        mirrored = model.has_mirror and not model.question.classes
-        tries = (
-            min(_MANY_TRIES, 3 * size)
-            if values.shape[1] - size < _AMPLE or mirrored
-            else _FEW_TRIES
+    def fitted(self, values: Floats, bodies: Sequence[Body], found: Guesses, least: Floats) -> Fit:
+        """From each row's best of `found` (row, candidate), unless it is far above the `least`."""
+        rows, size = len(values), found.x.shape[2]
+        best, unknown = (
+            found[np.arange(rows), found.cost.argmin(axis=1)],
+            np.zeros((rows, size, size)),
         )
-        tries = max(tries, _SEVERAL_TRIES * (len(bodies) > 1))
-        found = self.search.minima(
-            values, bodies, tries + thorough * _MANY_TRIES // len(bodies), thorough
-        )
-        if hints is None:
-            return found
-        ends = self.search.descended(values, bodies, hints)
-        return joined([found, replace(ends, cost=ends.cost + hints.cost)[:, None]], axis=1)
-
-    def _fitted(self, values: Floats, bodies: Sequence[Body], found: Guesses, least: Floats) -> Fit:
-        """From each row's best of `found` (row, candidate), unless other bodies fit far better."""
-        rows, first = np.arange(len(values)), found.cost.argmin(axis=1)
-        best, size = found[rows, first], found.x.shape[2]
-        none, excess = np.full(len(rows), -np.inf), np.full(len(rows), Reason.EXCESS.value)
-        unknown = np.zeros((len(rows), size, size))
-        parts = [Fit(best.x, best.there, unknown, none, excess, 0 * excess - 1, excess < 0)]
-        close = np.flatnonzero(~(best.cost > _close(least)))
+        verdict = (np.full(rows, it) for it in (-np.inf, Reason.EXCESS.value, -1, False))
+        fit = Fit(best.x, best.there, unknown, *verdict)
+        if not len(close := np.flatnonzero(~(best.cost > close_to(least)))):
+            return fit
         width = max(values.shape[1] // self.model.blocks, self.rivals.size)
-        many = _NUMBERS_AT_ONCE // (values.shape[1] * width)
-        many //= 1 + _CLUTTER_TRIES * len(self.model.clutter)
-        parts += [
-            self._polished(values[it], bodies, found[it])
-            for it in in_blocks(close, many)
-            if len(it)
-        ]
-        rows[close] = len(rows) + np.arange(len(close))
-        return joined(parts)[rows]
+        width *= 1 + _CLUTTER_TRIES * len(self.model.clutter)
+        blocks = in_blocks(close, _NUMBERS_AT_ONCE // (values.shape[1] * width))
+        parts = [self._polished(values[it], bodies, found[it]) for it in blocks]
+        return fit.with_rows(close, joined(parts))
 
     def objective(
         self, values: Floats, bodies: Sequence[Body], start: Guesses
@@ -228,9 +120,8 @@ class Fitter:
                 for it in places.swapaxes(0, 1)
             ]
         start, each = joined(starts), np.tile(rows, len(starts))
-        objective = objective_of(model.signal, bodies, values[each], objective.noise[each], start)[
-            0
-        ]
+        noise = objective.noise[each]
+        objective, _ = objective_of(model.signal, bodies, values[each], noise, start)
         x = start.x.copy()
         x[:, columns], cost, _ = descend(objective, x[:, columns], 30, least_gain=1e-4)
         cost -= np.square((x - start.x)[:, columns] * model.fitted.free[columns]).sum(axis=1)
@@ -285,11 +176,15 @@ class Fitter:
             along = np.nan_to_num(longest[:, None] @ jacobian[loosest])[:, 0]
             bends = _bends(objective, fit, x[:, columns], along, ~model.fitted.free[columns])
             # A minimum close by is the same answer, and widens it by its share of the likelihood.
-            share = np.where(apart | ~(lead >= 0), 0, expit(-lead / 2))
-            near = np.sqrt(share)[:, None] * np.nan_to_num(other.x - x)[:, columns]
-            shifts = np.hstack(
-                [bends, self.rivals.shift_by_background(fit)[:, None], near[:, None]]
+            # The way there may be far longer than the gap, if it swaps targets or makes a turn.
+            way = np.nan_to_num(other.x - x)[:, None, columns]
+            length = np.linalg.norm(np.nan_to_num(jacobian) @ way[..., None], axis=(2, 3)).max(
+                axis=1
             )
+            shorter = np.fmin(np.nan_to_num(gaps).max(axis=1) / length, 1)
+            near = np.where(~apart & (lead >= 0), shorter * np.sqrt(expit(-lead / 2)), 0)
+            background = self.rivals.shift_by_background(fit)[:, None]
+            shifts = np.hstack([bends, background, near[:, None, None] * way])
             covariance[:, columns[:, None], columns] = fit.inverse + shifts.mT @ shifts
         relative = fit.normal / fit.stiffness[:, None] / fit.stiffness[..., None]
         volume = fit.noise.log_determinant + np.linalg.slogdet(relative)[1]
@@ -304,25 +199,15 @@ class Fitter:
         flat = found[np.unravel_index(np.arange(rows * count), (rows, count))]
         answers = asked.items(flat.x, flat.there)
         leading = answers[np.repeat(count * np.arange(rows) + first, count)]
-        elsewhere = (asked.distances(leading, answers) > APART / 4 * asked.reach(leading)).any(
-            axis=1
-        )
-        others = np.where(elsewhere.reshape(rows, count), found.cost, np.inf)
-        return others.argmin(axis=1), np.flatnonzero(
-            others.min(axis=1) < _close(found.cost.min(axis=1))
-        )
+        elsewhere = asked.distances(leading, answers) > APART / 4 * asked.reach(leading)
+        others = np.where(elsewhere.any(axis=1).reshape(rows, count), found.cost, np.inf)
+        close = others.min(axis=1) < close_to(found.cost.min(axis=1))
+        return others.argmin(axis=1), np.flatnonzero(close)
 
 
-def _close(cost: Floats) -> Floats:
+def close_to(cost: Floats) -> Floats:
     """The highest of a search's costs that may yet beat these, under the true errors."""
     return 3 * cost + 30
-
-
-def _improved(fit: Fit, rows: Ints, again: Fit) -> Fit:
-    better = again.explained | ~(2 * again.evidence < 2 * fit.evidence[rows] + _FAR_BETTER)
-    order = np.arange(len(fit.code))
-    order[rows[better]] = len(order) + np.flatnonzero(better)
-    return joined([fit, again])[order]
 
 
 def _bends(

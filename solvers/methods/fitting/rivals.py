@@ -1,6 +1,7 @@
 """What the readings may hold besides the bench's own model, for the diagnosis to try."""
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy.special import chdtri
@@ -17,6 +18,7 @@ from twin.motion.frame import place_of
 from twin.numerics.arrays import Bools, Floats
 from twin.schema.units import MU_0
 from twin.simulation.forward import repeated
+from twin.simulation.jacobian import differences
 from twin.simulation.unknowns import Values, independent, is_under
 from twin.sources.base import Source
 from twin.sources.dipole import Dipole
@@ -26,7 +28,8 @@ _WIDENED = 0.05  # How often noise alone may widen a covariance.
 _FIELD = 1e-9  # T. Small beside any steady field, so that a total-field sensor stays linear.
 _STEP = 1e-5  # In rad, or as a share of the standoff.
 _POINT = 3e-3  # The radius of a ball that acts as a dipole, as a share of the standoff.
-_OWN = 1e-3  # The share of a pattern that the fit must leave, to stand out of its differences.
+_ROUNDING = 1e-11  # Of the signal. It is all that a step such as a cylinder's roll changes.
+TRACE = 1e-3  # A pattern that a fit absorbs down to this share holds only errors of differences.
 
 
 class Rivals:
@@ -157,23 +160,22 @@ class Rivals:
     @cached_property
     def _telling(self) -> list[tuple[str, int]]:
         """The elements of `_numbers` whose change the fitted ones cannot make up for."""
-        model, size = self._model, len(self._model.fitted)
+        model = self._model
         if model.question.classes:  # `ok` then speaks of the class alone.
             return []
         elements = [(key, at) for key, it in self._numbers.items() for at in range(it.size)]
         x, there = model.classified(_PROBES)[0], model.in_turn(_PROBES)
         changes = self._changes(model.given(x, there), _PROBES, elements)
-        moved = (x[:, None] + _STEP * np.eye(size + 1, size, -1)).reshape(-1, size)
-        signals = model.signal(moved, np.repeat(there, size + 1, axis=0))
-        signals = np.nan_to_num(signals).reshape(_PROBES, size + 1, -1)
-        jacobian = signals[:, 1:] - signals[:, :1]
-        left = changes - changes @ np.linalg.pinv(jacobian, 1e-6) @ jacobian
-        # A change that leaves the signal as it is, such as a cylinder's roll, is only rounding.
-        least = _OWN * np.maximum(
-            abs(changes).max(axis=2), _STEP * _OWN * abs(signals[:, :1]).max(2)
-        )
-        tells = (abs(left).max(axis=2) > least).mean(axis=0) >= 0.5 / len(np.unique(there, axis=0))
-        return [it for it, kept in zip(elements, tells, strict=True) if kept]
+        each = np.eye(len(model.fitted))
+        jacobian = differences(model.signal_of, model.presence(there), model.fitted, x, each)
+        jacobian = np.nan_to_num(jacobian)
+        left = abs(changes - changes @ np.linalg.pinv(jacobian, 1e-6) @ jacobian).max(axis=2)
+        rounding = _ROUNDING * abs(model.signal(x, there)).max(axis=1, keepdims=True)
+        tells = left > TRACE * abs(changes).max(axis=2) + rounding
+        usually = tells.mean(axis=0) >= 0.5 / len(
+            np.unique(there, axis=0)
+        )  # Of its source's turns.
+        return list(compress(elements, usually))
 
     def _changes(self, given: Values, rows: int, elements: list[tuple[str, int]]) -> Floats:
         """(row, element, value): what a small step in each does to the signal."""

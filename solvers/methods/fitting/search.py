@@ -26,8 +26,8 @@ class Guesses(Rows):
     cost: Floats
 
     def where_better(self, other: "Guesses", margin: float = 0.0) -> "Guesses":
-        rows = np.arange(len(self.cost))
-        return joined([self, other])[rows + len(rows) * (other.cost < self.cost + margin)]
+        better = other.cost < self.cost + margin
+        return self.with_rows(better, other[better])
 
 
 def objective_of(

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from solvers.dipole.tracker import Tracker
 from solvers.methods.answers import Answers, checked_answers
@@ -19,12 +20,12 @@ from solvers.noise.model import Noise
 from solvers.noise.reasons import Reason
 from solvers.optimise.pooled import Eliminated, side_by_side
 from solvers.optimise.rows import in_blocks, joined
-from twin.numerics.arrays import Bools, Floats
+from twin.numerics.arrays import Floats
 from twin.simulation.heads import Heads
+from twin.simulation.jacobian import differences
 
-_STEP = 1e-6  # Of a coordinate.
 _ROUNDS = 2  # Gauss–Newton steps of the shared fit, which starts near its minimum.
-_DERIVATIVES_AT_ONCE = 2e7  # A longer run is pooled in pieces.
+_DERIVATIVES_AT_ONCE = 20_000_000  # A longer run is pooled in pieces.
 _FEWEST_POOLED = 4
 
 
@@ -37,14 +38,13 @@ class Tracks:
 
     def predict(self, recording: xr.Dataset, start: Any = None) -> Answers:
         model, unit, samples = self._model, self._unit, _as_runs(recording)
-        recorded, (values, clipped) = (
-            np.isfinite(recording["time"].values),
-            unit.background.residuals(samples),
-        )
+        recorded = np.isfinite(recording["time"].values)
+        values, clipped = unit.background.residuals(samples)
         runs = np.split(np.arange(len(values)), recorded.sum(axis=1).cumsum()[:-1])
+        runs = [it for it in runs if len(it)]
         given: Answers = {}
         if self._tracker is not None:
-            given = self._tracked([values[it] for it in runs if len(it)])
+            given = self._tracked([values[it] for it in runs])
         elif start is not None:
             for key, it in checked_answers(model.nominal, recording, start).items():
                 if key in ("position", "axis", "moment"):
@@ -52,11 +52,9 @@ class Tracks:
                     given[key] = np.broadcast_to(it, (*recorded.shape, *it.shape[2:]))[recorded]
         fits = unit.fits(values, np.zeros(len(values), np.int64), given, self._tracker is None)
         if fits.code.shape[1] == 1:
-            size = int(
-                _DERIVATIVES_AT_ONCE / values.shape[1] / (len(model.nuisance) + values.shape[1])
-            )
-            named = joined([self._named(fits[it, 0]) for it in runs if len(it)])
-            pieces = [piece for it in runs if len(it) for piece in in_blocks(it, size)]
+            each = values.shape[1] * (len(model.nuisance) + values.shape[1])
+            named = joined([self._named(fits[it, 0]) for it in runs])
+            pieces = [piece for it in runs for piece in in_blocks(it, _DERIVATIVES_AT_ONCE // each)]
             fits = joined([self._pooled(named[it], values[it]) for it in pieces])[:, None]
         answers = {}
         for key, it in unit.answers(fits, samples, np.isnan(values).all(axis=1), clipped).items():
@@ -99,15 +97,10 @@ class Tracks:
         if len({*origins}) == len(origins) or len({len(it.columns) for it in bodies}) > 1:
             return fit
         places, last = self._unit.shared.asked.items(fit.x, fit.there), None
-        columns, unlike = (
-            np.array([it.columns for it in bodies]),
-            1e6 * (origins[:, None] != origins),
-        )
+        columns, unlike = np.array([it.columns for it in bodies]), origins[:, None] != origins
         for row in np.flatnonzero(fit.code == Reason.OK):
-            gaps = np.square((places[row] if last is None else last)[:, None] - places[row]).sum(
-                axis=2
-            )
-            order = linear_sum_assignment(np.nan_to_num(gaps, nan=1e3) + unlike)[1]
+            gaps = cdist(places[row] if last is None else last, places[row], "sqeuclidean")
+            order = linear_sum_assignment(np.nan_to_num(gaps, nan=1e3) + 1e6 * unlike)[1]
             moved, last = np.arange(fit.x.shape[1]), places[row, order]
             moved[columns] = columns[order]
             fit.x[row], fit.there[row] = fit.x[row, moved], fit.there[row, order]
@@ -129,24 +122,23 @@ class Tracks:
         stays &= ~model.fitted.free & [not key.endswith((".position", ".rotation")) for key in keys]
         x[:, stays] = np.median(x[:, stays], axis=0)
         mean, (fast, slow) = np.where(model.fitted.free, x, 0)[:, ~stays], self._noise
-        noise = fast.only(np.isfinite(values))
+        noise, errors = fast.only(np.isfinite(values)), self._unit.shared.errors
         ends = np.cumsum([stays.sum(), len(model.nuisance)])
         common = np.r_[x[0, stays], np.zeros(len(model.nuisance) + len(slow))]
         for _ in range(_ROUNDS):
             x[:, stays], nuisance, drift = np.split(common, ends)
-            signal, by_fitted, by_nuisance = self._linearised(x, there, nuisance)
-            patterns = (
-                by_fitted[:, stays],
-                by_nuisance,
-                np.broadcast_to(slow, (len(x), *slow.shape)),
+            unit = model.presence(there) | model.nuisance.values(nuisance[None])
+            signal = model.signal_of(unit | model.fitted.values(x))
+            by_fitted = differences(model.signal_of, unit, model.fitted, x, np.eye(len(keys)))
+            by_nuisance = errors.derivatives(model.given(x, there), len(x), nuisance)
+            drifts = np.broadcast_to(slow, (len(x), *slow.shape))
+            patterns = np.hstack(
+                [by_fitted[:, stays], errors.jacobian.expanded(by_nuisance), drifts]
             )
+            residual = (values - signal - drift @ slow)[:, None]
             shared, own, whole = (
                 np.nan_to_num(noise.whiten(it), copy=False)
-                for it in (
-                    np.hstack(patterns),
-                    by_fitted[:, ~stays],
-                    (values - signal - drift @ slow)[:, None],
-                )
+                for it in (patterns, by_fitted[:, ~stays], residual)
             )
             # The readings that the linear model has to give from the priors' means.
             whole += (x[:, None, ~stays] - mean[:, None]) @ own + common[None] @ shared
@@ -161,39 +153,19 @@ class Tracks:
         verdict = diagnose(Linearised.of(residual, by_fitted[:, ~stays], noise))
         reach, covariance = samples.gain @ shared.mT, np.zeros((len(x), len(keys), len(keys)))
         spread = samples.covariance + reach @ cho_solve(normal, np.eye(len(left))) @ reach.mT
-        covariance[:, np.outer(~stays, ~stays)] = (
-            spread * verdict.variance[:, None, None]
-        ).reshape(len(x), -1)
+        spread *= verdict.variance[:, None, None]
+        covariance[:, np.outer(~stays, ~stays)] = spread.reshape(len(x), -1)
         better = verdict.ok & (verdict.ok.mean() > 0.9)  # Or what they were to share is in doubt.
         fit.x[rows[better]], fit.covariance[rows[better]] = x[better], covariance[better]
         return fit
-
-    def _linearised(
-        self, x: Floats, there: Bools, nuisance: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """The signal, and its derivatives (row, coordinate, value) by x and by the nuisance."""
-        model, errors, size = self._model, self._unit.shared.errors, x.shape[1]
-        moved = (x[:, None] + _STEP * np.eye(size + 1, size, -1)).reshape(-1, size)
-        given = model.given(moved, np.repeat(there, size + 1, axis=0))
-        signals = model.signal_of(given | model.nuisance.values(nuisance[None])).reshape(
-            len(x), size + 1, -1
-        )
-        by_nuisance = errors.derivatives(model.given(x, there), len(x), nuisance)
-        return (
-            signals[:, 0],
-            (signals[:, 1:] - signals[:, :1]) / _STEP,
-            errors.jacobian.expanded(by_nuisance),
-        )
 
     @cached_property
     def _noise(self) -> tuple[Noise, Floats]:
         """What is new at each sample, and patterns (k, value) of what stays for a run."""
         whole, lasting = self._unit.background.covariance(0).dense, self._unit.background.lasting
-        patterns = spread_of(lasting)
-        fast = whole - lasting
-        return Noise.correlated(fast), patterns[
-            np.square(patterns).sum(axis=1) > 1e-2 * fast.diagonal().min()
-        ]
+        patterns, fast = spread_of(lasting), whole - lasting
+        shows = np.square(patterns).sum(axis=1) > 1e-2 * fast.diagonal().min()
+        return Noise.correlated(fast), patterns[shows]
 
 
 def _as_runs(recording: xr.Dataset) -> xr.Dataset:

@@ -12,8 +12,9 @@ from solvers.methods.answers import Answers, checked_answers
 from solvers.methods.fitting.bodies import Body
 from solvers.methods.fitting.fit import Fit, Fitter
 from solvers.methods.fitting.rivals import Rivals
-from solvers.methods.fitting.search import Guesses
-from solvers.methods.fitting.shared_faults import pooled_runs, shown_by_many, shown_together
+from solvers.methods.fitting.rounds import Rounds
+from solvers.methods.fitting.search import Guesses, Search
+from solvers.methods.fitting.shared_faults import shown_by_many, shown_together
 from solvers.methods.maps import source_map
 from solvers.methods.model.asked import Asked
 from solvers.methods.model.background import Background, EmptyTwin
@@ -68,7 +69,9 @@ class Unit:
         self.model, self.shared = model, hypotheses_of(model)
         self.background = Background(self.shared.twin, calibration)
         self._calibrated = calibration is not None and calibration.sizes["run"] > 0
-        self._fitters: dict[int, Fitter] = {}
+        # A class may outlast a background, and far clutter that a fit misses looks like one.
+        self._shares_faults = not (model.nominal_question.classes or model.clutter)
+        self._rounds: dict[int, Rounds] = {}
 
     def predict(self, recording: xr.Dataset, start: Any = None) -> Answers:
         """`start` holds another method's answers, which are tried beside the search's own."""
@@ -79,56 +82,35 @@ class Unit:
         values = model.values_of(residuals)
         speeds = self.shared.twin.speed_groups(recording["length"].values)
         fits = self.fits(values, speeds, {} if model.nominal_question.per_sample else given)
-        if self._pools:
-            fits.code[fits.code == Reason.OK] = self._shared_fault(values, speeds, fits)
+        ok = (fits.code[:, 0] == Reason.OK) & (fits.evidence.argmax(axis=1) == 0)
+        if self._shares_faults and ok.any():
+            ok &= speeds == (speed := int(np.bincount(speeds[ok]).argmax()))
+            fitter, bodies = self.rounds(speed).fitter, self.shared.bodies[0]
+            fault = shown_together(fitter, bodies, values[ok], fits[ok, 0])
+            fits.code[fits.code == Reason.OK] = fault
         return self.answers(fits, recording, np.isnan(values).all(axis=1), clipped)
 
-    @property
-    def _pools(self) -> bool:
-        """A class may outlast a background, and far clutter that a fit misses looks like one."""
-        return not (self.model.nominal_question.classes or self.model.clutter)
-
-    @np.errstate(all="ignore")
-    def _shared_fault(self, values: Floats, speeds: Ints, fits: Fit) -> Reason:
-        """That of the runs which are ok under the first hypothesis, at their commonest speed."""
-        ok = (fits.code[:, 0] == Reason.OK) & (fits.evidence.argmax(axis=1) == 0)
-        speed = int(np.bincount(speeds[ok], minlength=1).argmax())
-        if not len(rows := pooled_runs(np.flatnonzero(ok & (speeds == speed)), values.shape[1])):
-            return Reason.OK
-        fitter, own, values = self.fitter(speed), fits[rows, 0], values[rows]
-        signal = self.model.signal(own.x, own.there)
-        if not self.model.observer.knows_sign:
-            values = values * np.sign(np.nansum(values * signal, axis=1, keepdims=True))
-        start = Guesses(own.x, own.there, own.evidence)
-        objective, columns = fitter.objective(values, self.shared.bodies[0], start)
-        fit = objective.linearised(own.x[:, columns], objective.noise.whiten(signal))
-        return shown_together(fitter, fit, self.model.given(own.x, own.there), signal)
-
-    def fitter(self, speed: int) -> Fitter:
-        if speed not in self._fitters:
-            shared, empty = self.shared, None
-            if (
-                not self._calibrated
-                and self.model.observer.stations > 1
-                and not self.model.magnitudes
-            ):
+    def rounds(self, speed: int) -> Rounds:
+        if speed not in self._rounds:
+            model, shared, empty = self.model, self.shared, None
+            if model.observer.stations > 1 and not (self._calibrated or model.magnitudes):
                 runs, lengths = shared.twin.runs(True, 1)
                 own = runs[shared.twin.speed_groups(lengths) == speed][:_EMPTY_RUNS]
                 empty = own - runs.mean(axis=0) if len(own) > 4 else None
-            noise = self.model.noise_of(self.background.covariance(speed))
-            self._fitters[speed] = Fitter(shared.asked, shared.errors, shared.rivals, noise, empty)
-        return self._fitters[speed]
+            noise = model.noise_of(self.background.covariance(speed))
+            fitter = Fitter(shared.asked, shared.errors, shared.rivals, noise, empty)
+            self._rounds[speed] = Rounds(fitter, Search(model, noise), shared.bodies)
+        return self._rounds[speed]
 
     def fits(self, values: Floats, speeds: Ints, given: Answers, search: bool = True) -> Fit:
         """(row, hypothesis). Only rows that none explains are searched again, or at all."""
-        sets, blocks, parts = self.shared.bodies, [], []
+        blocks, parts = [], []
         for speed in np.unique(speeds):
             blocks += in_blocks(np.flatnonzero(speeds == speed), _VALUES_AT_ONCE // values.shape[1])
         for rows in blocks:
-            fitter, own = self.fitter(speeds[rows[0]]), {key: it[rows] for key, it in given.items()}
-            hints = [self.hints(bodies, own) for bodies in sets]
-            fits = fitter.fits(values[rows], sets, hints, search)
-            parts.append(joined([it[:, None] for it in fits], axis=1))
+            own = {key: it[rows] for key, it in given.items()}
+            hints = [self.hints(bodies, own) for bodies in self.shared.bodies]
+            parts.append(self.rounds(speeds[rows[0]]).fits(values[rows], hints, search))
         return joined(parts)[np.argsort(np.concatenate(blocks))]
 
     @np.errstate(all="ignore")
@@ -159,13 +141,10 @@ class Unit:
     def answers(self, fits: Fit, recording: xr.Dataset, unread: Any, clipped: Bools) -> Answers:
         model, rows = self.model, np.arange(len(unread))
         scores = fits.evidence + self.shared.log_shares
-        first = int(
-            bool(model.nominal_question.classes)
-        )  # A target's pose is given even where none is likelier.
-        chosen, found = (
-            fits[rows, scores.argmax(axis=1)],
-            fits[rows, first + scores[:, first:].argmax(axis=1)],
-        )
+        # A target's pose is given even where none is likelier.
+        first = int(bool(model.nominal_question.classes))
+        chosen = fits[rows, scores.argmax(axis=1)]
+        found = fits[rows, first + scores[:, first:].argmax(axis=1)]
         answers = self.shared.asked.of_runs(
             found.x, found.there, None if first else found.covariance, recording
         )
@@ -182,5 +161,5 @@ class Unit:
             answers["class"] = 1.0 * scores.argmax(axis=1)
         for values in answers.values():
             values[unread] = np.nan
-        code = shown_by_many(chosen) if self._pools else chosen.code
+        code = shown_by_many(chosen) if self._shares_faults else chosen.code
         return answers | self.shared.asked.verdict(code, chosen.sensor, clipped)

@@ -205,7 +205,7 @@ class Background:
         if len(rough) > 10 * self.observer.channels and len(features) > 1:
             self._per_unit = twin.one_unit
             own = robust_covariance(rough) * len(features) / (len(features) - 1)
-            self._mixing = transport(twin.rough_covariance, own)
+            self._mixing, self._rough_rows = transport(twin.rough_covariance, own), len(rough)
         if twin.clutter and twin.clutter.name not in model.bench.taken_away:
             self._declutter(features, twin.clutter)
         elif len(clutter := model.clutter_signals):  # The calibration runs have their own.
@@ -266,6 +266,11 @@ class Background:
     def _fast(self, group: int) -> Covariance:
         spectra, ends = self.twin.fast(self._per_unit, group)
         if self._mixing is not None:
+            # The mixing's sampling error turns a loud direction, such as a smooth wobble's, into
+            # quiet ones. That leak is counted twice, as it has long tails.
+            rough = self.twin.rough_covariance
+            loudness = np.einsum("kii->k", np.linalg.solve(rough, spectra))
+            spectra = spectra + np.multiply.outer(2 * loudness / self._rough_rows, rough)
             spectra, ends = self._mixing @ spectra @ self._mixing.T, ends @ self._mixing.T
         stations, channels = spectra.shape[:2]
         cosines = fft.dct(np.eye(stations), axis=0, norm="ortho")

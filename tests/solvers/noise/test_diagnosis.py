@@ -89,7 +89,6 @@ def test_each_fault_is_named_with_its_sensor(rng):
     assert (
         found(2 * patterns[0, 3, 1], rivals={Reason.SIMPLE_MODEL: patterns}).name == "simple_model"
     )
-    assert found(clipped=np.eye(N, dtype=bool)[[5]], shape=(1, 12, 3)).sensor == 1
     assert found(null_cost=np.array([50.0])).name == "no_source"
     assert found(runner_up=np.array([8.0])).name == "ambiguous"
     assert found(looseness=np.array([0.3])).name == "loose"
