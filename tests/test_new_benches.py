@@ -63,7 +63,7 @@ radius_mm = 100
 kind = "dipole"
 mount = "rig"
 moment_mAm2 = { normal = [0, 20], per = "placement" }
-position_mm = [0, 100, 0]
+position_mm = { uniform = [[-40, 60, -40], [40, 140, 40]], per = "placement" }
 
 [sensors.fluxgates]
 kind = "magnetometer"
@@ -78,6 +78,34 @@ steps = [{ do = "move", speed_mm_s = 50 }, { do = "acquire" }]
 [task]
 kind = "estimate"
 numbers = { mx = "sources.satellite.moment.x" }
+"""
+
+LEVEL_GAUGE = """
+[sources.float]
+kind = "ring"
+inner_radius_mm = 8
+outer_radius_mm = 13
+length_mm = 6
+polarization_T = [0, 0, 0.39]
+position_mm = [
+    { normal = [0, 0.5], per = "placement" },
+    { normal = [0, 0.5], per = "placement" },
+    { uniform = [-100, 100], per = "placement" },
+]
+
+[sensors.chain]
+kind = "magnetometer"
+grid = [1, 1, 8]
+pitch_mm = 30
+axes = "z"
+rate_Hz = 10
+noise_uT = 10
+gain_percent = { normal = [0, 1], per = "unit" }
+offset_uT = { normal = [0, 50], per = "unit" }
+
+[task]
+kind = "estimate"
+numbers = { level = "sources.float.position.z" }
 """
 
 
@@ -124,3 +152,11 @@ def test_a_satellite_on_a_turntable_gives_its_residual_moment(load):
     assert scores["ok_share"] == 1
     assert scores["mx_error_rms_Am2"] < 1e-5
     assert SCORES["mx_error_rms_Am2"].text(1.5e-6) == "1.50 µA·m²"
+
+
+def test_a_float_that_wobbles_about_its_sensors_has_honest_intervals(load):
+    # On the axis, the readings see the float's sideways play only by its square.
+    scores = magtwin.validate(load(LEVEL_GAUGE), "physics", runs=200).scores
+    assert scores["ok_share"] > 0.95
+    assert scores["ok_coverage"] > 0.9
+    assert scores["ok_wrong_share"] == 0
