@@ -6,7 +6,10 @@ that would show, the cuboid is a needle or a speck, and four lines of dipoles st
 """
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from numba import types
+from numba.extending import intrinsic
 
 from twin.compiled import inlined
 from twin.kernels.lanes import anywhere, like, polynomial, where
@@ -24,6 +27,13 @@ _ATAN, _ATANH = (
     economised([sign**n / (2 * n + 1) / math.tau for n in range(24)], _SMALL**2, 8)
     for sign in (-1, 1)
 )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _is_dual(typing: Any, number: Any) -> Any:
+    """Whether it carries derivatives: a constant, so LLVM drops the other branch."""
+    answer = getattr(number, "derivatives", 0) > 0
+    return types.boolean(number), lambda context, *_: context.get_constant(types.boolean, answer)
 
 
 @inlined
@@ -140,6 +150,8 @@ def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float) -> T
     skin, txy, txz, tyz = SINGULAR * a, _tanh(xy), _tanh(xz), _tanh(yz)
     clear = max(max(x - a, y - b), z - c) > skin
     weak = clear & _is_small(xx) & _is_small(yy) & _is_small(txy) & _is_small(txz) & _is_small(tyz)
+    if _is_dual(xx[0]):  # The general functions have the cheaper derivatives.
+        weak &= ~weak
     zero = like(x, 0.0)
     t = nothing = zero, zero, zero, zero, zero, zero
     if anywhere(weak):
@@ -150,8 +162,10 @@ def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float) -> T
         inside = within_x & within_y & within_z
         u, v, own = _unwrapped(xx, inside), _unwrapped(yy, inside), where(inside, 1.0, 0.0)
         strong = u + own, v + own, -u - v, _logarithm(xy), _logarithm(xz), _logarithm(yz)
-        off_edges = clear | (within_x & within_y) | (within_x & within_z) | (within_y & within_z)
-        t = where(weak, t, where(off_edges, strong, nothing))
+        if anywhere(~clear):
+            off_edges = (within_x & within_y) | (within_x & within_z) | (within_y & within_z)
+            strong = where(clear | off_edges, strong, nothing)
+        t = where(weak, t, strong)
     return t
 
 
