@@ -1,9 +1,11 @@
 """Whether `physics` is honest on benches that nobody has tuned it to: they are drawn at random.
 
     python -m benchmarks.honesty --seed 4
+    python -m benchmarks.honesty --faults
 
 On each bench, at most 1% of the runs may be ok yet over 6σ off, and the 95% regions should cover
 92% to 99% of the ok answers. Where the bound says that the target can be found, 95% should be ok.
+`--faults` instead gives `physics` runs that its bench describes wrongly.
 """
 
 import time
@@ -16,9 +18,11 @@ from scipy import stats
 
 import magtwin
 import solvers
+import twin
 from benchmarks.harness import Row
 from twin.bench.bench import Bench
 from twin.bench.documents import overridden
+from twin.recording import without_truth
 
 Table = dict[str, Any]
 
@@ -154,12 +158,39 @@ def rows(seed: int, benches: range, runs: int) -> Iterator[Row]:
         yield Row(f"{number}: {bench.name}", "ms", 1e3 * cost, remark=remark)
 
 
+def fault_rows(runs: int) -> Iterator[Row]:
+    coil, array, tracker = map(twin.load_bench, ("coil-map", "magnet-array", "em-tracker"))
+    x, y, z = coil.document["sources"]["coil"]["position_mm"]
+    free = coil.changed({"sources.coil.position_mm": [x, y, _placed(uniform=[z - 2, z + 2])]})
+    task = {"kind": "estimate", "numbers": {"z": "sources.coil.position.z"}}
+    least = solvers.bound(free.changed({"task": task}), runs).with_errors.scores
+    yield Row("The bound on a coil's height, from one run", "mm RMS", 1e3 * least["z_error_rms_m"])
+    faults = {
+        f"A coil {it} mm too high": (coil, {"sources.coil.position_mm": [x, y, z + it]})
+        for it in (2, 0.5, 0.1)
+    }
+    faults |= {
+        f"A background of {it} µT": (array, {"ambient.field_uT": [0.4 * it, 0, -0.9 * it]})
+        for it in (50, 25, 10)
+    }
+    disc = twin.load_bench("em-tracker-metal").document["sources"]["disc"]
+    faults["A disc beside the tracker"] = tracker, {"sources.disc": disc}
+    for name, (bench, changes) in faults.items():
+        recording = without_truth(twin.simulate(bench.changed(changes), runs, seed=1))
+        predict = solvers.physics(bench)
+        alone = np.mean([predict(recording.isel(run=[it]))["ok"] for it in range(runs)])
+        yield Row(name, "% ok", 100 * predict(recording)["ok"].mean(), remark=f"{alone:.0%} alone")
+
+
 def run(quick: bool) -> Iterator[Row]:
-    return rows(4, range(2 if quick else 32), 20 if quick else 100)
+    yield from rows(4, range(2 if quick else 32), 20 if quick else 100)
+    yield from fault_rows(20 if quick else 60)
 
 
-def main(*, seed: int = 4, first: int = 0, benches: int = 32, runs: int = 100) -> None:
-    for row in rows(seed, range(first, first + benches), runs):
+def main(
+    *, seed: int = 4, first: int = 0, benches: int = 32, runs: int = 100, faults: bool = False
+) -> None:
+    for row in fault_rows(runs) if faults else rows(seed, range(first, first + benches), runs):
         print(row.work, row.cells()[1], row.remark, sep=" | ", flush=True)
 
 
