@@ -190,7 +190,8 @@ class Fitter:
         volume = fit.noise.log_determinant + np.linalg.slogdet(relative)[1]
         evidence = np.nan_to_num(-(fit.cost + volume) / 2, nan=-np.inf)
         covariance *= verdict.variance[:, None, None]
-        code, sensor = np.where(wholly, [[Reason.PRIOR], [-1]], [verdict.code, verdict.sensor])
+        code = np.where(wholly, Reason.PRIOR, verdict.code)
+        sensor = np.where(wholly, -1, verdict.sensor)
         return Fit(x, there, covariance, evidence, code, sensor, refutes)
 
     def _contested(self, found: Guesses, first: Ints) -> tuple[Ints, Ints]:

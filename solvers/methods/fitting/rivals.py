@@ -73,11 +73,11 @@ class Rivals:
         coils = {name: it for name, it in sources.items() if it.is_driven}
         others = [f"sources.{name}" for name in sources if name not in coils]
         given = {key: it for key, it in given.items() if not is_under(key, others)}
-        radius = _POINT * model.standoff
+        radius = np.array(_POINT * model.standoff)
         operator = model.operator.with_sources(
             coils | {"rival": PlacedSource(source=IronBall(radius=radius))}
         )
-        hertz = max(np.max(it.frequencies) for it in model.bench.lock_ins.values())
+        hertz = max(np.asarray(it.frequencies).max() for it in model.bench.lock_ins.values())
         poor = 1 / (2 * np.pi * hertz * MU_0 * radius**2)
         balls = {
             "sources.rival.position": np.tile(np.repeat(self._places[0], 2, axis=0), (rows, 1)),
@@ -120,12 +120,13 @@ class Rivals:
         Then whether that leaves too little for any other account of the residual, and last whether
         it also refutes the bench: a run that strains a prior may just be an odd one.
         """
-        best = fit.rival(self.fixed_numbers(given, signal))
-        beyond = np.maximum(np.sqrt(best.gain) - np.sqrt(self.tolerated(fit, signal)), 0) ** 2
-        often = p_value(beyond, 1, fit.cost, fit.dof, fit.noise.dof) * best.tries
+        gains = fit.scores(self.fixed_numbers(given, signal))[0]
+        gain = gains.max(axis=1)
+        beyond = np.maximum(np.sqrt(gain) - np.sqrt(self.tolerated(fit, signal)), 0) ** 2
+        often = p_value(beyond, 1, fit.cost, fit.dof, fit.noise.dof) * gains.shape[1]
         # With few values, other faults hide this one, and a false alarm costs less than a miss.
         better = often < FALSE_ALARMS[Reason.PRIOR] * np.where(fit.dof <= SPARE, SUSPECT, 1)
-        wholly = better & (np.asarray(best.gain) > (1 - DECISIVE) * (fit.cost - fit.dof))
+        wholly = better & (gain > (1 - DECISIVE) * (fit.cost - fit.dof))
         usual = (fit.strain**2 < chdtri(1, RICHER_MODEL)).all(axis=1)
         return better, wholly, wholly & usual & (often < FALSE_ALARMS[Reason.PRIOR])
 
@@ -144,7 +145,7 @@ class Rivals:
     @cached_property
     def _numbers(self) -> Values:
         """The targets' poses and sizes, unless they are drawn. Metal's size takes a new solve."""
-        model, found = self._model, {}
+        model, found = self._model, Values()
         draw, sources = model.operator.draw({}), model.operator.bench.sources
         places = [f"sources.{name}" for name in model.switched if not sources[name].count]
         places += [place_of(it.mount) for it in model.question.targets if it.sensor]
