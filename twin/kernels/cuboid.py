@@ -150,8 +150,8 @@ def _by_corners(x: float, y: float, z: float, a: float, b: float, c: float) -> T
     skin, txy, txz, tyz = SINGULAR * a, _tanh(xy), _tanh(xz), _tanh(yz)
     clear = max(max(x - a, y - b), z - c) > skin
     weak = clear & _is_small(xx) & _is_small(yy) & _is_small(txy) & _is_small(txz) & _is_small(tyz)
-    if _is_dual(xx[0]):  # The general functions have the cheaper derivatives.
-        weak &= ~weak
+    if _is_dual(xx[0]):  # Then nowhere: the general functions have the cheaper derivatives.
+        weak = abs(x) < 0.0
     zero = like(x, 0.0)
     t = nothing = zero, zero, zero, zero, zero, zero
     if anywhere(weak):
