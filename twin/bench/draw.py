@@ -10,7 +10,7 @@ from pydantic import Field
 from twin.bench.apparatus import Apparatus
 from twin.bench.drawn import DrawnApparatus
 from twin.bench.placed import PlacedSource
-from twin.bench.procedure import Acquire, Operate, Procedure, Step
+from twin.bench.procedure import Operate, Procedure, Step
 from twin.bench.spacing import kept_apart
 from twin.motion import RIG, Rig
 from twin.motion.frame import place_of
@@ -22,7 +22,7 @@ from twin.schema.errors import InputError
 class Experiment(Apparatus):
     """An apparatus and what is done with it: all that a run is drawn from."""
 
-    procedure: Procedure = Field(default_factory=lambda: Procedure(steps=[Acquire(samples=1)]))
+    procedure: Procedure = Field(default_factory=Procedure)
     """By default, one sample."""
 
     def check(self) -> None:

@@ -218,7 +218,9 @@ class Calibration(Part):
 
 
 class Procedure(Part):
-    steps: Annotated[Steps, Field(min_length=1)]
+    steps: Annotated[Steps, Field(min_length=1)] = Field(
+        default_factory=lambda: [Acquire(samples=1)]
+    )
     calibration: Calibration = Field(default_factory=Calibration)
 
     def check(self) -> None:

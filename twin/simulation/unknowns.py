@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from twin.bench.apparatus import parts_of
 from twin.bench.bench import Bench
 from twin.bench.draw import Draw
-from twin.bench.procedure import Acquire, Procedure
+from twin.bench.procedure import Procedure
 from twin.numerics.arrays import Bools, Floats, Ints
 from twin.numerics.randomness import LEVELS, Level, Streams
 from twin.parts import Quantity
@@ -47,7 +47,7 @@ def stratified(name: str, count: int) -> Streams:
 
 def without_procedure(bench: Bench) -> Bench:
     """Unchecked, and quick to draw from."""
-    return bench.replace(procedure=Procedure(steps=[Acquire(samples=1)]))
+    return bench.replace(procedure=Procedure())
 
 
 def drawn_values(bench: Bench, draw: Draw) -> Values:
