@@ -152,7 +152,7 @@ class Bank:
     """The signal of each of a body's draws. Their number is a power of 2."""
 
     def __init__(self, body: Body, x: Floats) -> None:
-        self._model = model = body.model
+        model = body.model
         traits = np.nan_to_num(body.traits(x))
         alike = traits
         if model.magnitudes:  # A source and its reverse then read the same.
@@ -160,18 +160,22 @@ class Bank:
             alike = np.c_[traits[:, :3], 2 * (axes[:, None] * axes[..., None]).reshape(-1, 9)]
         order = _clustered(alike)
         self.x, self.traits = x[order], traits[order]
+        centres = alike[order].reshape(2**_HALVINGS, -1, alike.shape[1]).mean(axis=1)
+        nearest = KDTree(centres).query(centres, [2, 3])[1]
+        # A pose's clusters are so wide that each may hold a minimum of its own.
+        self._neighbours = nearest[:, :0] if model.question.targets else nearest
         self.signals = np.nan_to_num(
             model.coarse.signal(self.x, body.there[None]), posinf=0, neginf=0
         )
 
     def best(
-        self, table: Floats, values: Floats, present: Bools, tries: int
+        self, table: Floats, values: Floats, level: Floats, present: Bools, tries: int
     ) -> tuple[Floats, Floats]:
-        """Starts (row, try, coordinate) for `values` that are whitened as `table` is.
+        """Starts (row, try, coordinate) for `values` of this `level`, whitened as `table` is.
 
         Each is scaled to fit, and the logarithm of that factor is given too.
         """
-        weights = present / (1 + _MISMATCH**2 * self._model.level(values))
+        weights = present / (1 + _MISMATCH**2 * level)
         # Single precision halves the work, once each signal is of the order of 1.
         sizes = np.maximum(abs(table).max(axis=1), 1e-300)
         shapes = (table / sizes[:, None]).T.astype(np.float32)
@@ -185,7 +189,7 @@ class Bank:
             overlap = np.maximum(pulls[rows] @ shapes, 1e-15)
             ratio = overlap / (weights[rows] @ squares + 1e-20)
             log_scale = np.log(ratio) - log_sizes - log_roots[rows]
-            chosen.append(own := _leaders(overlap * ratio - np.square(log_scale), tries))
+            chosen.append(own := self._leaders(overlap * ratio - np.square(log_scale), tries))
             scales.append(np.take_along_axis(log_scale, own, axis=1))
         return self.x[np.concatenate(chosen)], np.nan_to_num(np.concatenate(scales)).clip(-8, 8)
 
@@ -194,7 +198,19 @@ class Bank:
         step = max(len(self.x) // _SCORED_DRAWS, 1)
         gains, amounts, _ = fit.scores(self.signals[None, ::step, None])
         log_scale = np.log(np.maximum(amounts[..., 0], 1e-300))
-        return np.asarray(self.x[::step][_leaders(gains - np.square(log_scale), tries)])
+        return np.asarray(self.x[::step][self._leaders(gains - np.square(log_scale), tries)])
+
+    def _leaders(self, gain: Floats, count: int) -> Ints:
+        """For each row, the best draw of each of the `count` best clusters.
+
+        One that a neighbour beats lies on the slope of the same minimum, and so comes last.
+        """
+        grouped = gain.reshape(len(gain), 2**_HALVINGS, -1)
+        within = grouped.argmax(axis=2)
+        best = np.take_along_axis(grouped, within[..., None], 2)[..., 0]
+        beaten = (best[:, self._neighbours] > best[..., None]).any(axis=2)
+        clusters = np.lexsort([-best, beaten])[:, :count]
+        return np.asarray(clusters * grouped.shape[2] + np.take_along_axis(within, clusters, 1))
 
 
 def _clustered(traits: Floats) -> Ints:
@@ -205,11 +221,3 @@ def _clustered(traits: Floats) -> Ints:
         widest = own[np.arange(len(own)), :, own.var(axis=1).argmax(axis=1)]
         order = np.take_along_axis(order, widest.argsort(axis=1), 1).reshape(2 * len(order), -1)
     return order.ravel()
-
-
-def _leaders(gain: Floats, count: int) -> Ints:
-    """For each row, the best draw of each of the `count` best clusters."""
-    grouped = gain.reshape(len(gain), 2**_HALVINGS, -1)
-    within = grouped.argmax(axis=2)
-    clusters = np.argsort(-np.take_along_axis(grouped, within[..., None], 2)[..., 0])[:, :count]
-    return np.asarray(clusters * grouped.shape[2] + np.take_along_axis(within, clusters, axis=1))

@@ -19,10 +19,11 @@ from solvers.optimise.descent import Objective, descend
 from solvers.optimise.rows import Rows, in_blocks, joined
 from twin.numerics.arrays import Bools, Floats, Ints
 
-_CLUTTER_TRIES = 4
+_CLUTTER_TRIES, _MOST_CONTENDERS = 4, 4
 _LOOSE = 0.1  # Of its prior's deviation. A coordinate known better may be taken as linear.
 _NO_GAIN = 0.05  # A difference in χ².
 _OUTSIDE = 4.0  # The standard deviations past which another minimum is another answer.
+_FAR_OUTSIDE = 30.0  # Past these, it is one however near it lies.
 _NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -85,18 +86,16 @@ class Fitter:
         return objective_of(self.model.signal, bodies, values, noise, start)
 
     def _polished(self, values: Floats, bodies: Sequence[Body], found: Guesses) -> Fit:
-        rows, first = np.arange(len(values)), found.cost.argmin(axis=1)
-        second, contested = self._contested(found, first)
-        tried = np.r_[rows, contested], np.r_[first, second[contested]]
+        rows, tried = np.arange(len(values)), np.nonzero(self._contenders(found))
         start = found[tried]
         objective, columns = self.objective(values[tried[0]], bodies, start)
         x, cost = start.x.copy(), np.zeros(len(start.x))
         if bodies:
             least_gain = max(_NO_GAIN / values.shape[1], 1e-3)
             x[:, columns], cost, _ = descend(objective, x[:, columns], 20, least_gain)
-        ends, other = Guesses(x, start.there, cost + objective.noise.log_determinant), rows.copy()
-        other[contested] = len(rows) + np.arange(len(contested))
-        best, other = np.where(ends.cost[other] < ends.cost[rows], [other, rows], [rows, other])
+        ends = Guesses(x, start.there, cost + objective.noise.log_determinant)
+        order, first = np.lexsort([ends.cost, tried[0]]), np.searchsorted(tried[0], rows)
+        best, other = order[first], order[first + (np.bincount(tried[0]) > 1)]
         if self.model.clutter:
             return self._with_clutter_moved(values, bodies, ends[best], ends[other])
         return self._judged(values, objective[best], columns, ends[best], ends[other])
@@ -154,9 +153,10 @@ class Fitter:
         errors, reach = np.sqrt(np.einsum("rtii->rt", spread)), asked.reach(items)
         looseness = np.where(np.isnan(reach), 0, errors / reach)
         gaps, lead = asked.distances(items, others), other.cost - best.cost
-        apart = (gaps > APART * reach).any(axis=1)
+        apart = (gaps > np.fmin(APART * reach, _FAR_OUTSIDE * errors)).any(axis=1)
         placed = not model.question.classes
         rivalled = apart & (gaps > _OUTSIDE * errors).any(axis=1) & placed
+        rivalled &= asked.beyond(items, errors) | ~asked.beyond(others, _OUTSIDE * errors)
         sought = placed and model.question.sources and not model.nominal_question.counted
         contradicts, wholly, refutes = self.rivals.contradict_the_bench(fit, given, signal)
         verdict = diagnose(
@@ -194,16 +194,26 @@ class Fitter:
         sensor = np.where(wholly, -1, verdict.sensor)
         return Fit(x, there, covariance, evidence, code, sensor, refutes)
 
-    def _contested(self, found: Guesses, first: Ints) -> tuple[Ints, Ints]:
-        """Each row's best candidate with another answer, and the rows where that comes close."""
+    def _contenders(self, found: Guesses) -> Bools:
+        """Each row's best candidate, and the next with other answers, as long as they come close.
+
+        The search's rough weights cannot rank those, such as the periods of a multi-pole strip.
+        """
         asked, (rows, count) = self.asked, found.cost.shape
         flat = found[np.unravel_index(np.arange(rows * count), (rows, count))]
         answers = asked.items(flat.x, flat.there)
-        leading = answers[np.repeat(count * np.arange(rows) + first, count)]
-        elsewhere = asked.distances(leading, answers) > APART / 4 * asked.reach(leading)
-        others = np.where(elsewhere.any(axis=1).reshape(rows, count), found.cost, np.inf)
-        close = others.min(axis=1) < close_to(found.cost.min(axis=1))
-        return others.argmin(axis=1), np.flatnonzero(close)
+        left = found.cost < close_to(found.cost.min(axis=1, keepdims=True))
+        chosen, going = np.zeros((rows, count), bool), np.arange(rows)
+        for _ in range(_MOST_CONTENDERS):
+            first = np.where(left, found.cost, np.inf)[going].argmin(axis=1)
+            chosen[going, first] = True
+            leading = answers[np.repeat(count * going + first, count)]
+            each = answers[(count * going[:, None] + np.arange(count)).ravel()]
+            elsewhere = asked.distances(leading, each) > APART / 4 * asked.reach(leading)
+            left[going] &= elsewhere.any(axis=1).reshape(-1, count)
+            if not len(going := np.flatnonzero(left.any(axis=1))):
+                break
+        return chosen
 
 
 def close_to(cost: Floats) -> Floats:

@@ -62,7 +62,8 @@ class Search:
 
     def __init__(self, model: Model, covariance: Covariance) -> None:
         self._model = model.coarse
-        self._whiten = covariance.symmetric_noise().whiten
+        noise = covariance.symmetric_noise()
+        self._whiten, self._deviations = noise.whiten, noise.precision(1).ravel() ** -0.5
         self._tables: dict[Bank, Floats] = {}
 
     def minima(self, values: Floats, bodies: Sequence[Body], tries: int, thorough: bool) -> Guesses:
@@ -120,7 +121,8 @@ class Search:
         if bank not in self._tables:
             self._tables[bank] = self._whiten(bank.signals)
         (white, noise), present = self._weighed(values), np.isfinite(values)
-        x, scales = bank.best(self._tables[bank], np.nan_to_num(white), present, tries)
+        white = np.nan_to_num(white)
+        x, scales = bank.best(self._tables[bank], white, self._level(white), present, tries)
         x, rows = x.reshape(-1, x.shape[2]), np.repeat(np.arange(len(values)), tries)
         there, columns = np.tile(body.there, (len(x), 1)), body.columns
 
@@ -161,4 +163,8 @@ class Search:
     def _weighed(self, values: Floats) -> tuple[Floats, Noise]:
         present = np.isfinite(values)
         white = self._whiten(np.where(present, values, 0))
-        return white, Noise.independent(np.sqrt(1 + _ROUGH**2 * self._model.level(white)), present)
+        return white, Noise.independent(np.sqrt(1 + _ROUGH**2 * self._level(white)), present)
+
+    def _level(self, white: Floats) -> Floats:
+        """Taken in tesla, or an axis with little noise would leave the others no weight."""
+        return np.asarray(self._model.level(white * self._deviations) / self._deviations**2)

@@ -19,6 +19,7 @@ from twin.simulation.jacobian import differences
 from twin.simulation.unknowns import Values
 
 _DRAWS = 256
+_TAIL = 0.03
 
 
 class Asked:
@@ -77,6 +78,17 @@ class Asked:
         if self._targets:
             return self.model.gap(items)
         return np.asarray(0 * items[..., 0] + np.fmin(self.spreads / 2 / APART, self.periods / 4))
+
+    def beyond(self, items: Floats, margins: Floats) -> Bools:
+        """(row,): whether an item lies further than its margin outside all that the bench draws.
+
+        A fit cannot tell, as it takes a distribution with hard ends for a Gaussian.
+        """
+        middle, half = self._range
+        apart = items - middle
+        if not self._targets:
+            apart[..., 0] = self._wrapped(apart[..., 0])
+        return np.asarray((abs(apart) > half + margins[..., None]).any(axis=(1, 2)))
 
     def answers(
         self, x: Floats, there: Bools, covariance: Floats | None, commands: Commands | None = None
@@ -147,6 +159,13 @@ class Asked:
     @cached_property
     def _middles(self) -> Floats:
         return np.asarray(self._drawn[..., 0].mean(axis=0))
+
+    @cached_property
+    def _range(self) -> tuple[Floats, Floats]:
+        """The items' middle and half their range, which goes on where the draws thin out."""
+        least, low, high, most = np.nanquantile(self._drawn, [0, _TAIL, 1 - _TAIL, 1], axis=0)
+        low, high = 2 * least - low, 2 * most - high
+        return (low + high) / 2, (high - low) / 2
 
     @cached_property
     def _drawn(self) -> Floats:

@@ -1,6 +1,7 @@
 """How far a real unit's signal strays from the model's: the errors that grow with the signal."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,14 @@ from twin.recording.batches import simulate
 from twin.simulation.forward import NUDGE, repeated
 from twin.simulation.jacobian import Jacobian, sensors_of
 from twin.simulation.shake import Shake
-from twin.simulation.unknowns import NOISE, SHAKE, Values, independent, stratified
+from twin.simulation.unknowns import NOISE, SHAKE, Values, distributions_of, independent, stratified
+from twin.sources.drives import Sine
 
 _FEW_VALUES, _VARIANTS = 8, 64
 _SHAKEN_RUNS, _TRIAL_RUNS = 512, 8
+_DRIVEN_RUNS, _DRIVEN_VALUES = 512, 5e6
+_LEAST_FACTOR = 0.01
+_FLAWLESS = 1e-4  # Of the signal. With less noise, a fit cannot follow the curved valleys of χ².
 _STATIONS_ALIKE = 2.0  # Half of the signal's width.
 _STEP = 1e-5  # Of a nudge: in rad, or as a share of the standoff.
 
@@ -51,7 +56,7 @@ class Errors:
     @property
     def own_share(self) -> float:
         """The model's own errors, as a share of the signal."""
-        return float(np.hypot(self._misfit, self._bend))
+        return max(float(np.hypot(self._misfit, self._bend)), _FLAWLESS * self._is_noiseless)
 
     def examples(self, given: Values) -> Floats:
         """(row, value): what a unit of its own, in a run of its own, adds to each row's signal."""
@@ -59,6 +64,8 @@ class Errors:
         streams = independent("units", len(signal))
         units = model.nuisance.values(streams.normal("x", "run", (len(model.nuisance),)))
         errors = model.coarse.signal_of(given | units) - signal
+        if self._drive_varies:
+            errors += self._drive_error * streams.normal("drive", "run", (1,)) * signal
         for mount in self._shaking:
             nudges = Shake.of(model.bench, mount, model.observer.middles.time, len(signal)).nudges
             errors += model.coarse.signal_of(given | {f"{mount}.{NUDGE}": nudges}) - signal
@@ -70,8 +77,11 @@ class Errors:
         return self.jacobian.compressed(self._model.signal_of, given, x)
 
     def shaken(self, given: Values, signal: Floats) -> list[Floats]:
-        """For each frame that shakes, patterns (row, k, value) that it adds in normal amounts."""
-        found, rows = [], len(signal)
+        """Patterns (row, k, value) that a drive and each frame's shake add in normal amounts."""
+        found, rows = (
+            [self._drive_error * signal[:, None]] if self._drive_varies else [],
+            len(signal),
+        )
         for mount, modes in self._modes.items():
             nudges = {f"{mount}.{NUDGE}": np.tile(np.diag(self._units), (rows, 1))[:, None]}
             moved = self._model.signal_of(repeated(given, 6) | nudges).reshape(rows, 6, -1)
@@ -130,16 +140,51 @@ class Errors:
         model = self._model
         if model.observer.stations == 1 and model.observer.target is None and not model.apart:
             return 0.0
+        added, expected, factors = self._trials
+        factors = factors if self._drive_varies else np.sign(factors)
+        return self._share(np.nansum((added - factors[:, None] * expected) ** 2, axis=1), expected)
+
+    @cached_property
+    def _is_noiseless(self) -> bool:
+        sensors: list[Any] = [
+            self._model.bench.typical.sensors[name] for name in self._model.observer.arrays
+        ]
+        return any(not np.any(it.white_noise()) and it.step is None for it in sensors)
+
+    @cached_property
+    def _drive_varies(self) -> bool:
+        """Whether the bench draws more of the drive than a sine's phase, which a lock-in finds."""
+        bench, name = self._model.bench, self._model.observer.target
+        keys = {key for key in distributions_of(bench) if key.startswith(f"sources.{name}.drive.")}
+        if keys and isinstance(bench.sources[name or ""].drive, Sine):
+            keys.discard(f"sources.{name}.drive.phase")
+        return bool(keys)
+
+    @cached_property
+    def _drive_error(self) -> float:
+        """The share of the read signal by which a drive unlike the typical one scales all of it."""
+        _, expected, factors = self._trials
+        factors = factors if self._model.observer.knows_sign else abs(factors)
+        factors = np.maximum(factors[expected.any(axis=1)], _LEAST_FACTOR)
+        return float(np.sqrt(np.mean(np.square(1 / factors - 1)))) if len(factors) else 0.0
+
+    @cached_property
+    def _trials(self) -> tuple[Floats, Floats, Floats]:
+        """The values of noiseless runs, the model's for them, and the best factor on the latter."""
+        model, count = self._model, _TRIAL_RUNS
         quiet = without_effects(model.bench, {*NOISE, *SHAKE, "mains"})
-        runs = simulate(quiet, _TRIAL_RUNS)
+        if self._drive_varies:  # Each run is then a unit of its own, and draws its own drive.
+            count = int(np.clip(_DRIVEN_VALUES / quiet.dry_run.values_per_run, 32, _DRIVEN_RUNS))
+            quiet = quiet.changed({f"levels.{key}": 1 for key in type(quiet.levels).model_fields})
+        runs = simulate(quiet, count)
         added, expected = model.features(runs), model.simulated(quiet, runs)
         if names := [*model.switched, *model.clutter]:
             empty = quiet.changed({f"sources.{name}.present": 0 for name in names})
-            added = added - model.features(simulate(empty, _TRIAL_RUNS))
+            added = added - model.features(simulate(empty, count))
         added[model.observer.clipped(runs)] = np.nan
         added, expected = model.values_of(added), model.values_of(expected)
-        misses = np.fmin(*(np.nansum((added - sign * expected) ** 2, axis=1) for sign in (1, -1)))
-        return self._share(misses, expected)
+        overlap, size = (np.nansum(it * expected + 0 * added, axis=1) for it in (added, expected))
+        return added, expected, overlap / np.maximum(size, 1e-300)
 
     @cached_property
     def _bend(self) -> float:

@@ -266,8 +266,8 @@ def test_a_start_finds_what_the_search_misses_and_a_bad_one_does_no_harm(monkeyp
     assert found({"position": truth[::-1] * 50}) >= 0.95
     # A search that always offers its first draw leaves all to the start.
     monkeypatch.setattr(
-        "solvers.methods.fitting.bodies._leaders",
-        lambda gain, count: np.zeros((len(gain), count), int),
+        "solvers.methods.fitting.bodies.Bank._leaders",
+        lambda bank, gain, count: np.zeros((len(gain), count), int),
     )
     assert found({"position": np.nan * truth}) < 0.75
     assert found({"position": truth + 1e-3, "axis": recording.true_axis.values}) >= 0.9
