@@ -143,6 +143,7 @@ def descend(
     converged = np.zeros(len(cost), dtype=bool)
     rounding = 1e-24 * (objective.values**2).sum(axis=1)
     moving = np.flatnonzero(np.isfinite(cost))
+    rough = least_gain > _PRECISE and not objective.robust
     for _ in range(iterations):
         if not len(moving):
             break
@@ -150,29 +151,40 @@ def descend(
         fit = own.linearised(parameters[moving], predicted[moving])
         normal, gradient = _local_model(own, fit, parameters[moving], fit.residual)
         # The Jacobian is the costly part, so it serves every damping until a step goes downhill.
-        left = _DAMPINGS
+        left, bend = _DAMPINGS, np.zeros_like(gradient)
         while left and len(rows):
             # A few stubborn rows try all the rest in one call, as each call has its overhead.
-            many = left if left < _DAMPINGS and len(rows) <= _FEW_ROWS else 1
+            first = left == _DAMPINGS
+            many = left if not first and len(rows) <= _FEW_ROWS else 1
             each, left = np.repeat(np.arange(len(rows)), many), left - many
             part = own if len(each) == len(rows) == len(moving) else objective[rows[each]]
             tried = np.outer(damping[rows], 8.0 ** np.arange(many)).ravel()
-            step = solve_damped(normal[each], gradient[each], tried)
+            right = gradient[each]
+            right[::many] += bend
+            step = solve_damped(normal[each], right, tried)
             trial = np.clip(parameters[rows[each]] + step, part.low, part.high)
             outcome = part.predict(trial)
             reached = part.cost(trial, outcome)
             lower = reached.reshape(-1, many) < cost[rows, None]
             better = lower.any(axis=1)
             chosen = many * np.arange(len(rows)) + np.where(better, lower.argmax(axis=1), many - 1)
+            bend, raised = 0 * bend, np.maximum(tried[chosen] * 8, 1e-7)
+            if first and rough:
+                # In a curved valley the step left the floor. Try it again, less what it has shown
+                # of the curvature: a second-order correction.
+                off = np.flatnonzero(~better)
+                linear = (trial - parameters[rows])[off, None] @ fit.jacobian[off]
+                missed = np.nan_to_num(linear - (outcome[off] - predicted[rows[off]])[:, None])
+                bend[off], raised = (missed @ fit.jacobian[off].mT)[:, 0], tried
             took, taken, tried = rows[better], chosen[better], tried[chosen]
             parameters[took], predicted[took] = trial[taken], outcome[taken]
             cost[took] = reached[taken]
-            damping[rows] = np.where(better, tried / 8, np.maximum(tried * 8, 1e-7))
-            promise = np.vecdot(step[chosen], gradient)
+            damping[rows] = np.where(better, tried / 8, raised)
+            promise = np.vecdot(step[chosen], right[chosen])
             again = ~better & (promise > 1e-10 * cost[rows] + rounding[rows])
-            rows, normal, gradient = rows[again], normal[again], gradient[again]
+            rows, normal, gradient, bend = (it[again] for it in (rows, normal, gradient, bend))
         gain = before - cost[moving]
-        if least_gain > _PRECISE and not objective.robust:
+        if rough:
             ahead = _local_model(own, fit, parameters[moving], own.values - predicted[moving])
             gain = np.fmin(gain, 10 * np.vecdot(solve_damped(*ahead, 1e-9), ahead[1]))
         resting = (gain <= least_gain * cost[moving] + rounding[moving]) & ~np.isin(moving, rows)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from twin.sources.drives import Drive, Square, same_frequency
 
 _STEP = 1e-4  # Of the shortest period. The difference then gives a sine's slope to 1e-7.
 _ROUNDING = 1e-12
-_FIRST_CIRCLES, _MOST_CIRCLES = 4, 32
 _EACH_HEAD = ("head", "xyz")
 
 
@@ -34,6 +33,7 @@ class Pickup(SensorArray):
     """
 
     unit = "V"
+    circles: ClassVar[tuple[int, int]] = 4, 32  # Of the first rule over its face, and the finest.
     imperfections = (
         *("position_error", "mounting", "gain"),
         *SensorArray.imperfections,
@@ -128,6 +128,9 @@ class Pickup(SensorArray):
             * (2 * self._tones or 3)
         )
 
+    def rough(self) -> "Pickup":
+        return _RoughPickup.model_construct(self.given, **dict(self))
+
     def size_of(self, axis: str) -> int:
         return self.channel_count if axis == "channel" else super().size_of(axis)
 
@@ -215,7 +218,7 @@ class Pickup(SensorArray):
         normal = np.einsum("sfhani,shia->sfhan", field, turned[..., self.sensed_axes])
         means = rule.mean(normal)
         coarse = rule.is_too_coarse(normal, field, floor[:, None, None, None]).any(axis=(1, 2, 3))
-        if circles < _MOST_CIRCLES:
+        if circles < self.circles[1]:
             # In pieces, each of which needs no more memory than this did.
             for some in np.array_split(
                 np.flatnonzero(coarse), 1 + 4 * coarse.sum() // len(samples)
@@ -285,9 +288,13 @@ class Pickup(SensorArray):
 
     @property
     def _first_circles(self) -> int:
-        return 0 if self.radius is None else _FIRST_CIRCLES
+        return 0 if self.radius is None else self.circles[0]
 
     @property
     def _volts_per_tesla(self) -> Complexes:
         assert self.frequencies is not None
         return np.asarray(-2j * np.pi * self.frequencies * self.effective_area)
+
+
+class _RoughPickup(Pickup):
+    circles = 2, 2

@@ -82,6 +82,10 @@ class Sensor(Part):
         """The readings (sample, channel) that its electronics make of `signal`."""
         return signal.reshape(len(samples), self.channel_count)
 
+    def rough(self) -> "Sensor":
+        """A quicker model of it, if there is one, that is good to a few percent."""
+        return self
+
     def check_sources(self, sources: Mapping[str, Mounted]) -> None:
         """Raise `InputError` if it cannot read these sources, which are drawn for a few runs."""
 

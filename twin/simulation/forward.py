@@ -132,6 +132,11 @@ class ForwardOperator:
     def at(self, commands: Commands) -> Self:
         return replace(self, commands=commands)
 
+    def rough(self) -> Self:
+        """With each sensor's quicker model, for a search."""
+        sensors = {name: it.rough() for name, it in self.bench.sensors.items()}
+        return replace(self, bench=self.bench.replace(sensors=sensors))
+
     def draw(
         self, values: Values, rows: int | None = None, only: Collection[str] | None = None
     ) -> Draw:

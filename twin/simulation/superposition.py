@@ -150,7 +150,7 @@ def _by_run(ambient: list[Source], placed: list[PlacedSource], probes: Probes) -
         waves = probes.empty()
         for own, _, there in grouped_by_presence(placed, ambient, runs):
             rows, some = probes.of_runs(own)
-            waves[rows] = some.field_of(there)
+            waves[rows] = some.field_of([*map(_once_if_alike, there)])
         return waves
     # Source by source, so that those which are always there need no copy of the points.
     field = probes.field_of(ambient) if ambient else np.zeros_like(probes.points)
@@ -170,6 +170,13 @@ def _by_run(ambient: list[Source], placed: list[PlacedSource], probes: Probes) -
             for iron in irons:
                 iron.add_field_between(flat, bounds[own], bounds[own + 1], field.reshape(-1, 3))
     return field
+
+
+def _once_if_alike(source: Source) -> Source:
+    """As one run if it is the same in all. Metal that only such sources reach is solved once."""
+    arrays = [value for _, value, rank in source.numbers() if value.ndim > rank]
+    arrays += [] if source.orientation is None else [source.orientation.as_quat()]
+    return of_runs(source, slice(1)) if all((it == it[:1]).all() for it in arrays) else source
 
 
 def _with_iron(
