@@ -46,7 +46,7 @@ def recording_grid(run: xr.Dataset) -> "Grid | None":
     """The map of one run's first sensor, if its bench's rig scans an area."""
     if "bench" not in run.attrs or not isinstance((bench := bench_of(run)).rig, Raster):
         return None
-    from solvers.surveys.method import heads, readings_of, survey_sensors
+    from solvers.methods.survey import heads, readings_of, survey_sensors
 
     with suppress(InputError):
         name = survey_sensors(bench)[0]

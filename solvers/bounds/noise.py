@@ -22,9 +22,8 @@ def deviations(bench: Bench, draw: Draw, name: str, recording: xr.Dataset, run: 
     variance = np.broadcast_to(white_variance(sensor), (1, sensor.channel_count))
     if name in bench.magnetometers:
         ends = np.cumsum([it.channel_count for it in bench.magnetometers.values()])
-        readings = np.split(recording["B"].values[run], ends, axis=1)[
-            [*bench.magnetometers].index(name)
-        ]
+        each = np.split(recording["B"].values[run], ends, axis=1)
+        readings = each[[*bench.magnetometers].index(name)]
     else:
         readings = recording[name].values[run].reshape(-1, sensor.channel_count)
     flawless = _FLAWLESS * (np.nanmax(abs(readings), initial=0) or 1)

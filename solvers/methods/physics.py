@@ -44,7 +44,7 @@ def physics_signed(bench: Bench, calibration: xr.Dataset | None = None) -> Predi
 def _for_question(bench: Bench, calibration: xr.Dataset | None, signed: bool) -> Predict:
     question = question_of(bench)
     if question.counted and bench.rig.moves:
-        from solvers.surveys.method import survey_method
+        from solvers.methods.survey import survey_method
 
         return survey_method(bench, calibration)
     if not (bench.magnetometers or bench.lock_ins):

@@ -50,14 +50,12 @@ class Observer:
         self._count = self._per_sweep * len(self._turns)
         progress = time if timed else travel
         moments = np.stack([time, travel, progress, progress**2, progress**3], axis=-1)
-        moments = averaged(moments, self._place(trial), self._count)
+        moments = averaged(moments, place := self._place(trial), self._count)
         self._used = np.flatnonzero(np.isfinite(moments[..., 0]).any(axis=0))
         self.stations = len(self._used)
         time, travel, *powers = np.nanmean(moments[:, self._used], axis=0).T
         coils: Any = trial["coil"].values if "current" in trial else []
-        means = (
-            averaged(trial["current"], self._place(trial), self._count) if len(coils) else moments
-        )
+        means = averaged(trial["current"], place, self._count) if len(coils) else moments
         means = np.nanmean(means[:, self._used], axis=0)
         currents = {str(it): means[:, at] for at, it in enumerate(coils) if it != target}
         self.middles = Commands(time, travel, self._turns[self._used // self._per_sweep], currents)

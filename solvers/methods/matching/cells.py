@@ -44,33 +44,28 @@ def families_of(model: Model, x: Floats, classes: Ints) -> tuple[Cells, list[Fam
     """
     asked, there = Asked(model), model.in_turn(1)
     x = x * model.columns_of(model.bodies[0], shared=True)
-    places, moving = (
-        model.items(model.given(x, there))[:, 0],
-        np.isin(np.arange(x.shape[1]), asked.moving),
-    )
-    regions = _halved(places / model.standoff, [np.flatnonzero(classes)], _REGION_HALVINGS)
-    groups = _halved(places / model.standoff, regions, _CELL_HALVINGS)
+    places = model.items(model.given(x, there))[:, 0] / model.standoff
+    moving = np.isin(np.arange(x.shape[1]), asked.moving)
+    regions = _halved(places, [np.flatnonzero(classes)], _REGION_HALVINGS)
+    groups = _halved(places, regions, _CELL_HALVINGS)
     region_of, cell_of = (_numbered(it, len(x)) for it in (regions, groups))
     numbers = np.unique(classes[classes > 0])
     cells = joined([_cells(x, moving, groups, classes, number) for number in numbers])
     sizes = np.linalg.norm(cells.spread, axis=2).max(axis=0)
     cells = replace(cells, spread=cells.spread[:, sizes > 1e-6])
     signals = _signals(model, cells, there)
-    examples = np.concatenate(
-        [np.flatnonzero(classes == it)[: _ERROR_DRAWS // len(numbers)] for it in numbers]
-    )
+    each = _ERROR_DRAWS // len(numbers)
+    examples = np.concatenate([np.flatnonzero(classes == it)[:each] for it in numbers])
     keys = classes * len(groups) + cell_of
     own = np.searchsorted(keys[cells.draws], keys[examples])
     lacks = _lacking(model.signal(x[examples], there), signals, own)
     errors = lacks + Errors(model).examples(model.given(x[examples], there))
     kind_of = np.zeros(numbers.max() + 1, np.int64)
-    kind_of[numbers] = _kinds(
-        np.array([np.mean(errors[classes[examples] == it] ** 2) for it in numbers])
-    )
+    powers = np.array([np.mean(errors[classes[examples] == it] ** 2) for it in numbers])
+    kind_of[numbers] = _kinds(powers)
     family_of = kind_of[classes] * len(regions) + region_of
-    members = {
-        it: np.flatnonzero(family_of[cells.draws] == it) for it in np.unique(family_of[cells.draws])
-    }
+    of_cells = family_of[cells.draws]
+    members = {it: np.flatnonzero(of_cells == it) for it in np.unique(of_cells)}
     families = [
         Family(signals[rows, 0], signals[rows, 1:], errors[family_of[examples] == family])
         for family, rows in members.items()
@@ -79,8 +74,12 @@ def families_of(model: Model, x: Floats, classes: Ints) -> tuple[Cells, list[Fam
 
 
 def _halved(places: Floats, groups: list[Ints], times: int) -> list[Ints]:
+    def parts(group: Ints) -> list[Ints]:
+        is_fine = len(group) < 8 or places[group].std(axis=0).max() < _FINE
+        return [group] if is_fine else halves(group, places)
+
     for _ in range(times):
-        groups = [half for it in groups for half in _halves(it, places[it])]
+        groups = [part for it in groups for part in parts(it)]
     return groups
 
 
@@ -91,12 +90,10 @@ def _numbered(groups: list[Ints], count: int) -> Ints:
     return numbers
 
 
-def _halves(group: Ints, places: Floats) -> list[Ints]:
-    widest = places[:, places.var(axis=0).argmax()]
-    if len(group) < 8 or widest.std() < _FINE:
-        return [group]
-    below = widest < widest.mean()
-    return [group[below], group[~below]]
+def halves(group: Ints, places: Floats) -> list[Ints]:
+    """The draws of a `group`, parted across the axis along which their places vary most."""
+    widest = places[group, places[group].var(axis=0).argmax()]
+    return [group[widest < widest.mean()], group[widest >= widest.mean()]]
 
 
 def _cells(x: Floats, moving: Bools, groups: list[Ints], classes: Ints, number: int) -> Cells:
@@ -113,9 +110,8 @@ def _cells(x: Floats, moving: Bools, groups: list[Ints], classes: Ints, number: 
     for columns, sets, factor in ((moving, groups, _OVERLAP), (~moving, [draws], 1.0)):
         if columns.any():
             covariances = [np.atleast_2d(np.cov(x[it][:, columns].T, bias=True)) for it in sets]
-            spread[:, np.outer(columns, columns)] = factor * spread_of(
-                np.array(covariances)
-            ).reshape(len(sets), -1)
+            rows = factor * spread_of(np.array(covariances))
+            spread[:, np.outer(columns, columns)] = rows.reshape(len(sets), -1)
     firsts = np.array([it[0] for it in members])
     return Cells(np.full(len(groups), number), firsts, counts / len(x), centres, spread)
 
@@ -138,8 +134,7 @@ def _lacking(true: Floats, signals: Floats, cells: Ints) -> Floats:
     """What the template of each true signal's cell cannot give of it."""
     for rows in in_blocks(len(true), 256):
         mean, spreads = signals[cells[rows], 0], signals[cells[rows], 1:]
-        shift = np.linalg.pinv(spreads @ spreads.mT, rtol=1e-6) @ (
-            spreads @ (true[rows] - mean)[..., None]
-        )
+        pull = spreads @ (true[rows] - mean)[..., None]
+        shift = np.linalg.pinv(spreads @ spreads.mT, rtol=1e-6) @ pull
         true[rows] -= mean + (shift.mT @ spreads)[:, 0]
     return true

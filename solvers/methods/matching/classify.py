@@ -78,10 +78,8 @@ class Classifier:
         }
         for rows, whitening in background.groups(residuals, recording["length"].values):
             if "filter" not in whitening.kept:
-                matched = MatchedFilter(
-                    self._templates, whitening.matrix, whitening.present, self.twin.clutter
-                )
-                whitening.kept["filter"] = matched
+                seen = whitening.matrix, whitening.present
+                whitening.kept["filter"] = MatchedFilter(self._templates, *seen, self.twin.clutter)
             for some in in_blocks(rows, _RUNS_AT_ONCE):
                 matches = whitening.kept["filter"](residuals[some][:, whitening.present])
                 for key, values in self._weighed(matches, steps[some]).items():
@@ -139,11 +137,10 @@ class _Labels:
         steps = [0, *(_STEP * cells.spread.swapaxes(0, 1))]
         draws = [model.operator.draw(model.given(cells.x + it, model.in_turn(1))) for it in steps]
         self._along = question.along(draws[0])
-        self._reach = draws[0].sources[model.bodies[0]].source.half_size[..., 0] + (
-            question.margin or 0
-        )
+        sources = [it.sources[model.bodies[0]].source for it in draws]
+        self._reach = sources[0].half_size[..., 0] + (question.margin or 0)
         ahead, behind = (carrier_pose(self._bench, self._along + it).origin for it in (1e-4, -1e-4))
-        first, *moved = (it.sources[model.bodies[0]].source.position for it in draws)
+        first, *moved = (it.position for it in sources)
         self._gains = np.vecdot(np.subtract(moved, first), ahead - behind).T / (2e-4 * _STEP)
 
     def shares(self, weights: Floats, shift: Floats, steps: Ints) -> Floats:

@@ -4,6 +4,7 @@ import heapq
 
 import numpy as np
 
+from solvers.methods.matching.cells import halves
 from solvers.methods.model.model import Model
 from solvers.noise.clutter import Clutter
 from twin.numerics.arrays import Floats, Ints
@@ -22,11 +23,10 @@ def clutter_of(model: Model) -> Clutter | None:
 
     name = max(model.clutter, key=lambda it: np.median(abs(signals(it, np.arange(_EXAMPLES)))))
     there = model.prior(_DRAWS, []).sources[name].is_present
-    places = model.items(model.given(x, np.ones((1, len(model.bodies)), bool)))[
-        :, model.bodies.index(name)
-    ]
     if not there.any():
         return None
+    every = model.given(x, np.ones((1, len(model.bodies)), bool))
+    places = model.items(every)[:, model.bodies.index(name)]
     regions = _regions(np.flatnonzero(there), places, model.gap(places))
     examples = [signals(name, region[:_EXAMPLES]) for region in regions]
     counts = np.array([*map(len, regions), max(np.count_nonzero(~there), 1)])
@@ -42,8 +42,6 @@ def _regions(draws: Ints, places: Floats, distances: Floats) -> list[Ints]:
 
     heap = [entry(draws)]
     while len(heap) < _REGIONS and heap[0][0] < -1e-9:
-        region = heapq.heappop(heap)[2]
-        widest = places[region, places[region].var(axis=0).argmax()]
-        for half in (region[widest < widest.mean()], region[widest >= widest.mean()]):
+        for half in halves(heapq.heappop(heap)[2], places):
             heapq.heappush(heap, entry(half))
     return [region for *_, region in heap]

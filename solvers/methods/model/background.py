@@ -40,7 +40,6 @@ _FAST = {*NOISE, *SHAKE, "mains", "jitter", "dropout"} - {"surge", "bend"}
 _SIMULATED_VALUES = 2e7  # About a second's work.
 _RUNS_PER_UNIT = 4
 _RUNS_FOR_BLOCKS = 512  # They give each sensor's level to 3%.
-_MOST_IN_BLOCKS = 30_000
 _END_STATIONS = 6  # How far the kink at an end shows.
 _END_ROUNDS = 6
 
@@ -54,10 +53,10 @@ class EmptyTwin:
     def __init__(self, model: Model, clutter: Clutter | None = None) -> None:
         self.model, self.observer, self.clutter, bench = model, model.observer, clutter, model.bench
         features = self.observer.stations * self.observer.channels
-        if features > (limit := MOST_FEATURES if model.blocks == 1 else _MOST_IN_BLOCKS):
+        if features > MOST_FEATURES and model.blocks == 1:
             raise InputError(
                 f"a run of {bench.name} has {features:,} values after averaging, but a "
-                f"covariance is limited to {limit:,}"
+                f"covariance is limited to {MOST_FEATURES:,}"
             )
         # Stations share their noise's covariance, so only a lone one needs many runs.
         most = max(1000, 60 * features * (self.observer.stations == 1))
@@ -239,10 +238,7 @@ class Background:
             there = present[runs[0]]
             whitening = self._whitenings.get(key)
             if whitening is None:
-                covariance = self.covariance(key[0]).dense
-                whitening = Whitening(
-                    there, covariance if there.all() else covariance[there][:, there]
-                )
+                whitening = Whitening(there, self.covariance(key[0]).dense[np.ix_(there, there)])
                 if len(self._whitenings) < 8:
                     self._whitenings[key] = whitening
             yield np.array(runs), whitening

@@ -57,11 +57,8 @@ def rewritten(nominal: Bench) -> Rewritten:
             )
     if not frozen and any(bench.frame(mount).is_free for mount in hidden):
         raise InputError("physics cannot classify a target on a frame that wanders")
-    if (
-        frozen
-        and not bench.lock_ins
-        and any(bench.sources[it].is_driven for it in question.sources)
-    ):
+    driven = any(bench.sources[it].is_driven for it in question.sources)
+    if frozen and driven and not bench.lock_ins:
         raise InputError("a target that moves at random needs a lock-in to read its drive")
     if frozen:
         others = {f"sensors.{name}": OFF for name in bench.sensors if name not in arrays}
@@ -87,10 +84,8 @@ def sensor_points(bench: Bench, mount: str = "ground") -> Floats:
     arrays = bench.magnetometers | bench.lock_ins
     points = np.hstack([whereabouts.of_heads(draw, it, move, samples).origin for it in arrays])
     pose = draw.pose(mount, move, samples)
-    origin, turn = (
-        pose.origin.reshape(len(points), -1, 3),
-        pose.rotation.reshape(len(points), -1, 3, 3),
-    )
+    origin = pose.origin.reshape(len(points), -1, 3)
+    turn = pose.rotation.reshape(len(points), -1, 3, 3)
     points = ((points - origin[:, :1]) @ turn[:, 0]).reshape(-1, 3)
     return np.asarray(points[:: 1 + len(points) // 20_000])
 
@@ -132,10 +127,8 @@ def _frozen(bench: Bench, mounts: list[str]) -> dict[str, Any]:
     tables: dict[str, Any] = {}
     for mount in mounts:
         poses = Shake.of(bench, mount, usual_commands(bench, 32).time, _DRAWS).true
-        origins, turns = (
-            poses.origin.reshape(-1, 3),
-            as_rotation(poses.rotation).as_rotvec().reshape(-1, 3),
-        )
+        origins = poses.origin.reshape(-1, 3)
+        turns = as_rotation(poses.rotation).as_rotvec().reshape(-1, 3)
         position = {"uniform": [origins.min(axis=0), origins.max(axis=0)], "per": "run"}
         if bench.withheld:  # Then nothing says where on its frame a target sits.
             position = _around(sensor_points(bench), origins)
@@ -183,9 +176,8 @@ def _is_calibrated(bench: Bench, name: str) -> bool:
     grouped = any(name in group.sources for group in bench.one_of.values())
     if not bench.frame(placed.mount).is_still or (grouped and placed.count):
         return True
-    return name not in bench.taken_away and finest_level(placed.source.position) <= shared_level(
-        bench
-    )
+    lasts = finest_level(placed.source.position) <= shared_level(bench)
+    return lasts and name not in bench.taken_away
 
 
 def _separated(bench: Bench, names: list[str], frames: list[str]) -> tuple[Bench, dict[str, str]]:

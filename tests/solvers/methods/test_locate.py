@@ -277,7 +277,7 @@ def test_a_start_finds_what_the_search_misses_and_a_bad_one_does_no_harm(monkeyp
     ("changes", "cause"),
     [
         (RIDING | {"rig.play_mm": 2}, "mount = 'ground'"),
-        ({"sensors.array": {"positions_mm": "off", "grid": [40, 40], "pitch_mm": 5}}, "4,000"),
+        ({"sensors.array": {"positions_mm": "off", "grid": [101, 100], "pitch_mm": 5}}, "30,000"),
         ({"task": "off"}, r"no \[task\]"),
     ],
 )
