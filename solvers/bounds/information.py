@@ -96,7 +96,8 @@ class Information:
         """
         problem, question, lasting = self._problem, self._problem.question, self._lasting
         by = self._derivatives(readings, {}, x, points)
-        shared, own_moves, moves, alone = by[:, lasting], moves[:, ~lasting], moves[:, lasting], 0.0
+        shared, own_moves, moves = by[:, lasting], moves[:, ~lasting], moves[:, lasting]
+        alone: Floats | float = 0.0
         if problem.moving:
             samples = Eliminated.of(by[:, ~lasting])
             moves = moves - shared @ samples.gain.mT @ own_moves
@@ -122,7 +123,7 @@ class Information:
         """(point, unknown, channel)"""
         jacobian = self._jacobian(points)
         found = jacobian.expanded(jacobian.compressed(readings, given, x, central=True))[0]
-        return found.reshape(len(found), points, -1).swapaxes(0, 1)
+        return np.asarray(found.reshape(len(found), points, -1).swapaxes(0, 1))
 
     def _blocks(self, covariance: Floats) -> dict[str, Floats]:
         question = self._problem.question

@@ -56,13 +56,6 @@ class Asked:
         items, model = partial(self._items, commands=commands), self.model
         return differences(items, model.presence(there), model.fitted, x, steps)
 
-    def spread(
-        self, x: Floats, there: Bools, covariance: Floats, commands: Commands | None = None
-    ) -> Floats:
-        """The items' covariance (row, item, 3, 3), from that of x."""
-        jacobian = self.jacobian(x, there, commands)
-        return np.asarray(jacobian @ covariance[:, None] @ jacobian.mT)
-
     def distances(self, items: Floats, others: Floats) -> Floats:
         """(row, item), to the nearest of the other targets or to the same number."""
         if self._targets:
@@ -93,22 +86,18 @@ class Asked:
     def answers(
         self, x: Floats, there: Bools, covariance: Floats | None, commands: Commands | None = None
     ) -> Answers:
-        spread = (
-            np.zeros((len(x), 1, 3, 3))
-            if covariance is None
-            else self.spread(x, there, covariance, commands)
-        )
+        spread = np.zeros((len(x), 1, 3, 3))
+        if covariance is not None:
+            jacobian = self.jacobian(x, there, commands)
+            spread = jacobian @ covariance[:, None] @ jacobian.mT
         if self._targets:
             poses = self._of_targets(self.model.poses(self.model.given(x, there), commands))
             keys = ["position", "axis", *["moment"] * bool(self.model.bodies)]
             found = dict(zip(keys, np.moveaxis(poses, 2, 0), strict=False))
             # The least covariance lets a position that the bench fixes have an inverse.
             found["covariance"] = spread + (1e-6 * self.model.standoff) ** 2 * np.eye(3)
-            return (
-                found
-                if self.model.nominal_question.several
-                else {k: it[:, 0] for k, it in found.items()}
-            )
+            several = self.model.nominal_question.several
+            return {key: it if several else it[:, 0] for key, it in found.items()}
         values = self._middles + self._wrapped(self.items(x, there)[..., 0] - self._middles)
         answers: Answers = {}
         for at, number in enumerate(self._question.numbers):
@@ -129,9 +118,9 @@ class Asked:
             commands = Commands.of_run(recording, run)
             commands = replace(commands, travel=np.nan_to_num(travel[run, : len(commands)]))
             for key, it in self.answers(*own, commands).items():
-                answers.setdefault(key, np.full((*travel.shape, *it.shape[1:]), np.nan))[
-                    run, : len(it)
-                ] = it
+                if key not in answers:
+                    answers[key] = np.full((*travel.shape, *it.shape[1:]), np.nan)
+                answers[key][run, : len(it)] = it
         return answers
 
     def verdict(self, code: Ints, sensor: Ints, clipped: Bools) -> Answers:
@@ -139,7 +128,7 @@ class Asked:
         observer = self.model.observer
         blames = (code != Reason.OK) & clipped.any(axis=1)
         worst = clipped.reshape(len(code), -1, observer.channels).sum(axis=1).argmax(axis=1)
-        sensor = np.where(blames, self._sensor_of[worst], sensor)
+        sensor = np.where(blames, worst * len(self._names) // observer.channels, sensor)
         code = np.where(blames, Reason.CLIPPED, code)
         names = np.array([*self._names, ""])
         return {"ok": code == Reason.OK, "reason": NAMES[code].astype(str), "blamed": names[sensor]}
@@ -188,11 +177,6 @@ class Asked:
         sensors = list(dict.fromkeys(it.sensor for it in channels))
         alike = not np.ptp(np.bincount(self.model.observer.sensor_of))
         return sensors if alike or self.model.magnitudes else [it.name for it in channels]
-
-    @property
-    def _sensor_of(self) -> Ints:
-        channels = self.model.observer.channels
-        return np.arange(channels) * len(self._names) // channels
 
     def _wrapped(self, differences: Floats) -> Floats:
         turns = np.round(differences / self.periods) * self.periods

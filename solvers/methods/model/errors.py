@@ -78,10 +78,8 @@ class Errors:
 
     def shaken(self, given: Values, signal: Floats) -> list[Floats]:
         """Patterns (row, k, value) that a drive and each frame's shake add in normal amounts."""
-        found, rows = (
-            [self._drive_error * signal[:, None]] if self._drive_varies else [],
-            len(signal),
-        )
+        rows = len(signal)
+        found = [self._drive_error * signal[:, None]] if self._drive_varies else []
         for mount, modes in self._modes.items():
             nudges = {f"{mount}.{NUDGE}": np.tile(np.diag(self._units), (rows, 1))[:, None]}
             moved = self._model.signal_of(repeated(given, 6) | nudges).reshape(rows, 6, -1)
