@@ -49,20 +49,13 @@ class Rivals:
         alone = PlacedSource(source=Dipole(moment=np.zeros(3)))
         operator = model.operator.with_sources({"rival": alone})
         shift = operator.draw({}).ambient.shift
-        found = {
-            Reason.BACKGROUND: {
-                "ambient.shift": _FIELD * np.eye(3) + (0 if shift is None else shift)
-            },
-            Reason.SECOND_SOURCE: {
-                "sources.rival.position": np.repeat(places, 3, axis=0),
-                "sources.rival.moment": moments,
-            },
-        }
-        base = operator.readings({})
-        changes = {
-            k: model.observer.reduced(operator.readings(it) - base) for k, it in found.items()
-        }
-        return {k: np.nan_to_num(it).reshape(1, -1, 3, it.shape[1]) for k, it in changes.items()}
+        fields = {"ambient.shift": _FIELD * np.eye(3) + (0 if shift is None else shift)}
+        dipoles = {"sources.rival.position": places.repeat(3, 0), "sources.rival.moment": moments}
+        base, found = operator.readings({}), {}
+        for reason, values in {Reason.BACKGROUND: fields, Reason.SECOND_SOURCE: dipoles}.items():
+            change = np.nan_to_num(model.observer.reduced(operator.readings(values) - base))
+            found[reason] = change.reshape(1, -1, 3, change.shape[1])
+        return found
 
     def metal(self, given: Values, rows: int) -> Floats:
         """(row, place, 2, value): what metal at some places adds to a lock-in's readings.
@@ -89,8 +82,7 @@ class Rivals:
         return np.nan_to_num(read.reshape(rows, _PLACES, 2, -1) - base[:, None, None])
 
     def fixed_numbers(self, given: Values, signal: Floats) -> Floats:
-        """(row, number, 1, value): another strength, and another value of each number of the
-        target's pose and size that the bench fixes."""
+        """(row, number, 1, value): changes of the strength, and of each fixed pose or size."""
         changes = self._changes(given, len(signal), self._telling)
         return np.hstack([signal[:, None], changes])[:, :, None]
 
@@ -108,9 +100,8 @@ class Rivals:
         field = self.patterns[Reason.BACKGROUND]
         gains, amounts, _ = fit.scores(field)
         added = fit.noise.whiten(amounts @ field[0, 0])
-        return np.where(
-            gains > chdtri(3, _WIDENED), (added @ fit.jacobian.mT @ fit.inverse)[:, 0], 0
-        )
+        shift = (added @ fit.jacobian.mT @ fit.inverse)[:, 0]
+        return np.where(gains > chdtri(3, _WIDENED), shift, 0)
 
     def contradict_the_bench(
         self, fit: Linearised, given: Values, signal: Floats
@@ -144,7 +135,7 @@ class Rivals:
 
     @cached_property
     def _numbers(self) -> Values:
-        """The targets' poses and sizes, unless they are drawn. Metal's size takes a new solve."""
+        """The targets' poses and sizes, but no errors. Metal's size would take a new solve."""
         model, found = self._model, Values()
         draw, sources = model.operator.draw({}), model.operator.bench.sources
         places = [f"sources.{name}" for name in model.switched if not sources[name].count]
@@ -173,10 +164,8 @@ class Rivals:
         left = abs(changes - changes @ np.linalg.pinv(jacobian, 1e-6) @ jacobian).max(axis=2)
         rounding = _ROUNDING * abs(model.signal(x, there)).max(axis=1, keepdims=True)
         tells = left > TRACE * abs(changes).max(axis=2) + rounding
-        usually = tells.mean(axis=0) >= 0.5 / len(
-            np.unique(there, axis=0)
-        )  # Of its source's turns.
-        return list(compress(elements, usually))
+        sources = len(np.unique(there, axis=0))  # Each shows only in its own turns.
+        return list(compress(elements, tells.mean(axis=0) >= 0.5 / sources))
 
     def _changes(self, given: Values, rows: int, elements: list[tuple[str, int]]) -> Floats:
         """(row, element, value): what a small step in each does to the signal."""
