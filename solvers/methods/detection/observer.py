@@ -42,7 +42,7 @@ class Observer:
         self.channels = len(channels_of(bench))
         runs = int(np.clip(2e6 / bench.dry_run.values_per_run, 1, _TRIAL_RUNS))
         trial = simulate(bench, runs)
-        time, travel = trial["time"].values, smoothed_travel(bench, trial)
+        time, travel = trial["time"].values - self._lag, self._travel(trial)
         self._length = max(np.nanmax(time), 1e-9) if timed else path_length(bench)
         turn = trial["turn"].values if "turn" in trial else np.zeros(1)
         self._turns = np.unique(turn[np.isfinite(turn)])
@@ -103,6 +103,18 @@ class Observer:
         first, second = readings[:, : self.stations], readings[:, self.stations :]
         shares = self._weights[..., None]
         return np.asarray(shares[0] * first + shares[1] * second).reshape(len(readings), -1)
+
+    def lag_errors(self, features: Floats) -> list[Floats]:
+        """Patterns (row, 1, feature): a unit's own lag shifts them, and a low-pass widens them."""
+        if not self._lag or self.sweeps > 1 or self.stations < 3:
+            return []
+        with np.errstate(all="ignore"):  # A stage that goes back passes stations at one mean time.
+            along = features.reshape(len(features), self.stations, -1)
+            slope = np.gradient(along, self.middles.time, axis=1)
+            bend = np.gradient(slope, self.middles.time, axis=1)
+        shift, width = self._lags.sum(axis=0).std(), np.mean(self._lags[1] ** 2) / 2
+        patterns = np.nan_to_num([shift * slope, width * bend], posinf=0, neginf=0)
+        return list(patterns.reshape(2, len(features), 1, -1))
 
     def at_no_current(self, recording: xr.Dataset) -> Floats:
         """The features, less what follows the current of one or two coils that step it.
@@ -196,12 +208,34 @@ class Observer:
         per_station = self.bench.rate / drive.main_frequency() if isinstance(drive, Sine) else 1
         return max(2, int(min(wanted, samples / len(self._turns) / max(per_station, 1))))
 
+    @cached_property
+    def _lags(self) -> Floats:
+        """(2, unit): by how much the sensors' delay and their low-pass make the readings late."""
+        draw = self.bench.dry_run.draw
+        lags = np.zeros((2, len(draw)))
+        for sensor in (draw.sensors[name] for name in self.arrays):
+            lags[0] += 0 if sensor.delay is None else sensor.delay
+            lags[1] += 0 if sensor.bandwidth is None else 1 / (2 * np.pi * sensor.bandwidth)
+        return lags / len(self.arrays)
+
+    @property
+    def _lag(self) -> float:
+        return float(self._lags.sum(axis=0).mean())
+
+    def _travel(self, recording: xr.Dataset) -> Floats:
+        """(run, sample): where each reading was really taken."""
+        travel = smoothed_travel(self.bench, recording)
+        if not self._lag:
+            return travel
+        speed = np.nan_to_num(np.diff(travel, prepend=travel[:, :1])) * self.bench.rate
+        return np.asarray(np.maximum(travel - self._lag * speed, 0))
+
     def _place(self, recording: xr.Dataset) -> Floats:
         """Each sample's station, which may lie between two."""
         place = np.where(np.isfinite(recording["time"].values), 0.0, np.nan)
         if self._per_sweep > 1:
-            progress = recording["time"].values
-            progress = progress if self._timed else smoothed_travel(self.bench, recording)
+            time = recording["time"].values
+            progress = time - self._lag if self._timed else self._travel(recording)
             place += np.clip(progress / self._length, 0, 1) * (self._per_sweep - 1)
         if self.sweeps > 1:
             borders = (self._turns[1:] + self._turns[:-1]) / 2

@@ -64,8 +64,8 @@ class Errors:
         streams = independent("units", len(signal))
         units = model.nuisance.values(streams.normal("x", "run", (len(model.nuisance),)))
         errors = model.coarse.signal_of(given | units) - signal
-        if self._drive_varies:
-            errors += self._drive_error * streams.normal("drive", "run", (1,)) * signal
+        for at, patterns in enumerate(self._in_time(signal)):
+            errors += streams.normal(f"pattern {at}", "run", (1,)) * patterns[:, 0]
         for mount in self._shaking:
             nudges = Shake.of(model.bench, mount, model.observer.middles.time, len(signal)).nudges
             errors += model.coarse.signal_of(given | {f"{mount}.{NUDGE}": nudges}) - signal
@@ -77,14 +77,18 @@ class Errors:
         return self.jacobian.compressed(self._model.signal_of, given, x)
 
     def shaken(self, given: Values, signal: Floats) -> list[Floats]:
-        """Patterns (row, k, value) that a drive and each frame's shake add in normal amounts."""
-        rows = len(signal)
-        found = [self._drive_error * signal[:, None]] if self._drive_varies else []
+        """Patterns (row, k, value) that lag, a drive and frames' shake add in normal amounts."""
+        found, rows = self._in_time(signal), len(signal)
         for mount, modes in self._modes.items():
             nudges = {f"{mount}.{NUDGE}": np.tile(np.diag(self._units), (rows, 1))[:, None]}
             moved = self._model.signal_of(repeated(given, 6) | nudges).reshape(rows, 6, -1)
             found.append(np.einsum("rav,vak->rkv", moved - signal[:, None], modes, optimize=True))
         return found
+
+    def _in_time(self, signal: Floats) -> list[Floats]:
+        """Patterns (row, 1, value) of lag and of a drive, which the forward operator lacks."""
+        drive = [self._drive_error * signal[:, None]] if self._drive_varies else []
+        return [*self._model.observer.lag_errors(signal), *drive]
 
     def _level(self, signal: Floats) -> Floats:
         level = self._model.level(signal)
@@ -151,12 +155,15 @@ class Errors:
 
     @cached_property
     def _drive_varies(self) -> bool:
-        """Whether the bench draws more of the drive than a sine's phase, which a lock-in finds."""
+        """Whether its supply wanders, or it has drawn keys. A lock-in finds a sine's phase."""
         bench, name = self._model.bench, self._model.observer.target
-        keys = {key for key in distributions_of(bench) if key.startswith(f"sources.{name}.drive.")}
-        if keys and isinstance(bench.sources[name or ""].drive, Sine):
-            keys.discard(f"sources.{name}.drive.phase")
-        return bool(keys)
+        if name is None:
+            return False
+        source, place = bench.sources[name], f"sources.{name}.drive."
+        keys = {key for key in distributions_of(bench) if key.startswith(place)}
+        if isinstance(source.drive, Sine):
+            keys.discard(f"{place}phase")
+        return bool(keys) or f"supplies.{source.supply}.noise" in bench.effects()
 
     @cached_property
     def _drive_error(self) -> float:
@@ -170,7 +177,7 @@ class Errors:
     def _trials(self) -> tuple[Floats, Floats, Floats]:
         """The values of noiseless runs, the model's for them, and the best factor on the latter."""
         model, count = self._model, _TRIAL_RUNS
-        quiet = without_effects(model.bench, {*NOISE, *SHAKE, "mains"})
+        quiet = without_effects(model.bench, {*NOISE, *SHAKE, "mains"}, but=["supplies"])
         if self._drive_varies:  # Each run is then a unit of its own, and draws its own drive.
             count = int(np.clip(_DRIVEN_VALUES / quiet.dry_run.values_per_run, 32, _DRIVEN_RUNS))
             quiet = quiet.changed({f"levels.{key}": 1 for key in type(quiet.levels).model_fields})

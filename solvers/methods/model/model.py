@@ -218,6 +218,7 @@ class Model(Setting):
         return self.poses(given) if self.question.targets and not self.bodies else self.items(given)
 
 
-def without_effects(bench: Bench, names: Collection[str]) -> Bench:
+def without_effects(bench: Bench, names: Collection[str], but: Collection[str] = ()) -> Bench:
+    """Those of the sources stay, as do those of the tables in `but`."""
     keys = [key for key in bench.effects() if key.rpartition(".")[2] in names]
-    return bench.changed({key: OFF for key in keys if not key.startswith("sources.")})
+    return bench.changed({key: OFF for key in keys if not is_under(key, ["sources", *but])})

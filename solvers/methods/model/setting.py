@@ -44,7 +44,7 @@ class Setting:
         self.bodies = [*question.sources, *self.clutter]
         self._unknowns = unknowns = Unknowns.of(bench)
         ignored = ["ambient.mains", *(f"sources.{name}" for name in plan.roaming)]
-        keys = [key for key in unknowns if not is_under(key, ignored) and ".drive." not in key]
+        keys = [key for key in unknowns if not is_under(key, ignored)]
         self._draws = self._drawn(max(PROBES, len(self.bodies)), keys)
         self._probes = self.presence(self.in_turn(max(PROBES, len(self.bodies))))
         self.operator = ForwardOperator.steady(bench, usual_commands(bench, 24), unknowns)
@@ -138,11 +138,8 @@ class Setting:
     def _choose_sources(self, names: list[str]) -> None:
         """Keep those that the effect of the unknowns depends on, and find their drives."""
         bench, question, sources = self.bench, self.question, self.operator.bench.sources
-        asked = {key: it for key, it in self._draws.items() if is_under(key, question.keys)}
-        if not asked and not self.bodies:
-            raise InputError(
-                f"physics cannot estimate {question.keys[0]}, which has no steady effect"
-            )
+        undriven = {key: it for key, it in self._draws.items() if ".drive." not in key}
+        asked = {key: it for key, it in undriven.items() if is_under(key, question.keys)}
         # Each drive is at its peak, unless a lock-in reads it.
         peaks = {k: it if bench.lock_ins else it.replace(drive=None) for k, it in sources.items()}
         read = self.operator.with_sources({name: peaks[name] for name in names}).readings
@@ -159,10 +156,13 @@ class Setting:
         used, kept = [*question.sources, *felt], [*self.bodies, *felt, *steady]
         self._drives = [name for name in used if sources[name].is_driven and not bench.lock_ins]
         # No one lock-in serves several drives, so their waveforms are fitted as they are.
-        models = sources if len(self._drives) > 1 else peaks
+        models, draws = (sources, self._draws) if len(self._drives) > 1 else (peaks, undriven)
         self.operator = self.operator.with_sources({name: models[name] for name in kept})
         gone = [f"sources.{name}" for name in sources if name not in kept]
-        self._draws = {key: it for key, it in self._draws.items() if not is_under(key, gone)}
+        self._draws = {key: it for key, it in draws.items() if not is_under(key, gone)}
+        for asked_key in (number.key for number in question.numbers):
+            if not any(is_under(key, [asked_key]) for key in self._draws):
+                raise InputError(f"physics cannot estimate {asked_key}, which has no steady effect")
         carried = {it.mount for it in bench.sensors.values()}
 
         def is_asked(name: str) -> bool:

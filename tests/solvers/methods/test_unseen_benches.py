@@ -125,6 +125,61 @@ kind = "estimate"
 numbers = { current = "sources.coil.current" }
 """
 
+CONVEYOR = """
+[rig]
+kind = "track"
+start_mm = [-150, 0, 0]
+end_mm = [150, 0, 0]
+
+[sources.magnet]
+kind = "dipole"
+moment_mAm2 = [0, 0, { normal = [50, 5], per = "placement" }]
+position_mm = { uniform = [[-50, -10, -50], [50, 10, -30]], per = "placement" }
+
+[sensors.probe]
+preset = "rm3100"
+bandwidth_Hz = 20
+delay_ms = { normal = [10, 3], per = "unit" }
+
+[procedure]
+steps = [{ do = "move", speed_mm_s = 300 }, { do = "acquire" }]
+
+[task]
+kind = "locate"
+target = "magnet"
+"""
+
+TWO_PHASES = (
+    "".join(
+        f"""
+        [sources.{name}]
+        kind = "polyline"
+        vertices_mm = [[{x}, -1000, 0], [{x}, 1000, 0]]
+        current_A = {{ uniform = [10, 200], per = "placement" }}
+        drive.kind = "sine"
+        drive.frequency_Hz = 50
+        drive.phase_deg = {{ normal = [{phase}, 15], per = "run" }}
+        """
+        for name, x, phase in [("a", -20, 0), ("b", 20, 120)]
+    )
+    + """
+    [sensors.strip]
+    kind = "magnetometer"
+    grid = [2, 1]
+    pitch_mm = 30
+    centre_mm = [0, 0, 15]
+    rate_Hz = 500
+    noise_uT = 2
+
+    [procedure]
+    steps = [{ do = "acquire", duration_ms = 20 }]
+
+    [task]
+    kind = "estimate"
+    numbers = { a = "sources.a.current", b = "sources.b.current" }
+    """
+)
+
 ENCODER_HEAD = """
 [sensors.hall]
 kind = "magnetometer"
@@ -195,10 +250,37 @@ def test_a_bench_with_no_noise_at_all_is_answered_honestly(load):
     assert 0.9 < scores["ok_coverage"] < 0.995
 
 
-def test_an_uncertain_duty_does_not_average_out_over_the_sensors(load):
-    scores = magtwin.validate(load(VALVE), runs=300).scores
+WANDERING_SUPPLY = {
+    "supplies.bench": {"limit_A": 2, "noise_percent": 1},
+    "sources.coil": {"drive": "off", "current_A": "off", "supply": "bench"},
+    "sources.coil.turns": {"uniform": [180, 220], "per": "placement"},
+    "procedure.steps": [{"do": "current", "to_A": 1}, {"do": "acquire", "samples": 50}],
+    "task.numbers": {"current": "off", "turns": "sources.coil.turns"},
+}
+
+
+@pytest.mark.parametrize("changes", [{}, WANDERING_SUPPLY], ids=["duty", "supply"])
+def test_an_uncertain_drive_does_not_average_out_over_the_sensors(load, changes):
+    scores = magtwin.validate(load(VALVE, changes), runs=300).scores
     assert scores["ok_share"] > 0.95
     assert 0.88 < scores["ok_coverage"] < 0.99
+
+
+def test_a_number_that_cannot_be_fitted_is_refused_beside_one_that_can(load):
+    with pytest.raises(twin.InputError, match=r"cannot estimate sources\.coil\.drive\.duty"):
+        solvers.physics(load(VALVE, {"task.numbers.duty": "sources.coil.drive.duty"}))
+
+
+def test_currents_are_found_whatever_their_power_factor(load):
+    assert_honest_and_near_the_bound(load(TWO_PHASES), 100, ["a_error_rms_A", "b_error_rms_A"])
+
+
+def test_a_moving_sensor_is_taken_to_be_where_it_was_before_its_lag(load):
+    scores = magtwin.validate(load(CONVEYOR), runs=60).scores
+    # The usual lag of 18 ms is 5.4 mm of travel, and each unit's own 3 ms are 0.9 mm.
+    assert 0.6e-3 < scores["position_error_rms_m"] < 1.2e-3
+    assert scores["ok_share"] > 0.95
+    assert scores["ok_coverage"] > 0.9
 
 
 def test_an_encoder_takes_no_period_outside_its_stroke_for_a_rival(load):
