@@ -219,7 +219,7 @@ class Calibration(Part):
 
 class Procedure(Part):
     steps: Annotated[Steps, Field(min_length=1)] = Field(
-        default_factory=lambda: [Acquire(samples=1)]
+        default_factory=lambda: list[Step]([Acquire(samples=1)])
     )
     calibration: Calibration = Field(default_factory=Calibration)
 

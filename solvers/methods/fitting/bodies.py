@@ -161,7 +161,7 @@ class Bank:
         order = _clustered(alike)
         self.x, self.traits = x[order], traits[order]
         centres = alike[order].reshape(2**_HALVINGS, -1, alike.shape[1]).mean(axis=1)
-        nearest = KDTree(centres).query(centres, [2, 3])[1]
+        nearest = np.asarray(KDTree(centres).query(centres, [2, 3])[1])
         # A pose's clusters are so wide that each may hold a minimum of its own.
         self._neighbours = nearest[:, :0] if model.question.targets else nearest
         self.signals = np.nan_to_num(

@@ -75,7 +75,8 @@ class Setting:
         return np.asarray(turns[:, None] == np.arange(len(self.bodies)))
 
     def presence(self, there: Bools) -> Values:
-        return {f"sources.{it}.present": 1.0 * there[:, at] for at, it in enumerate(self.bodies)}
+        present = there.astype(float)
+        return {f"sources.{it}.present": present[:, at] for at, it in enumerate(self.bodies)}
 
     def there_in(self, draw: Draw) -> Bools:
         """(run, body)"""
