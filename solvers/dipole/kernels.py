@@ -275,6 +275,7 @@ def descend(
                 break
             if _promise(factor, linear, size) < 1e-5 * cost:
                 break
+            factorise(design, linear, size, damping, factor)
         back_solve(factor, linear, size, change)
         for i in range(size):
             kept[i] = now[i]

@@ -99,7 +99,7 @@ def test_a_dipole_on_the_axis_of_a_square_has_a_twin_and_is_not_ok():
 def test_a_dipole_beside_one_sensor_does_not_hide_in_the_fitted_background(rng):
     position = CUBE[0] + 0.006 * directions(rng, 300)
     fit = fit_dipole(CUBE, field(CUBE, position, directions(rng, 300)) + EARTH, background=True)
-    assert fit.ok.mean() > 0.95
+    assert fit.ok.mean() > 0.98
     np.testing.assert_allclose(fit.position[fit.ok], position[fit.ok], atol=1e-6, rtol=0)
 
 
