@@ -86,7 +86,7 @@ class Fitter:
         return objective_of(self.model.signal, bodies, values, noise, start)
 
     def _polished(self, values: Floats, bodies: Sequence[Body], found: Guesses) -> Fit:
-        rows, tried = np.arange(len(values)), np.nonzero(self._contenders(found))
+        tried = np.nonzero(self._contenders(found))
         start = found[tried]
         objective, columns = self.objective(values[tried[0]], bodies, start)
         x, cost = start.x.copy(), np.zeros(len(start.x))
@@ -94,8 +94,7 @@ class Fitter:
             least_gain = max(_NO_GAIN / values.shape[1], 1e-3)
             x[:, columns], cost, _ = descend(objective, x[:, columns], 20, least_gain)
         ends = Guesses(x, start.there, cost + objective.noise.log_determinant)
-        order, first = np.lexsort([ends.cost, tried[0]]), np.searchsorted(tried[0], rows)
-        best, other = order[first], order[first + (np.bincount(tried[0]) > 1)]
+        best, other = self._best_and_runner_up(ends, tried[0])
         if self.model.clutter:
             return self._with_clutter_moved(values, bodies, ends[best], ends[other])
         return self._judged(values, objective[best], columns, ends[best], ends[other])
@@ -108,7 +107,7 @@ class Fitter:
         The search's rough weights hide faint clutter in the target's signal. So it often leaves
         that in a false minimum, which moves the target by many deviations.
         """
-        model, asked, rows, starts = self.model, self.asked, np.arange(len(values)), [best, other]
+        model, rows, starts = self.model, np.arange(len(values)), [best, other]
         objective, columns = self.objective(values, bodies, best)
         for body in [it for it in bodies if it.name in model.clutter]:
             without = replace(objective, args=(best.x, best.there & ~body.there))
@@ -125,13 +124,23 @@ class Fitter:
         x[:, columns], cost, _ = descend(objective, x[:, columns], 30, least_gain=1e-4)
         cost -= np.square((x - start.x)[:, columns] * model.fitted.free[columns]).sum(axis=1)
         cost += STANDS_OUT * sum(start.there @ (1 * it.there) for it in bodies if it.is_optional)
-        ends, items = Guesses(x, start.there, cost), asked.items(x, start.there)
-        first = rows + len(rows) * cost.reshape(len(starts), -1).argmin(axis=0)
-        # The runner-up is the minimum that adds most to the answer's variance.
-        gaps = np.nan_to_num(asked.distances(items[first[each]], items)).max(axis=1)
-        added = np.nan_to_num(gaps**2 * np.exp((cost[first[each]] - cost) / 2))
-        second = rows + len(rows) * added.reshape(len(starts), -1).argmax(axis=0)
+        ends = Guesses(x, start.there, cost)
+        first, second = self._best_and_runner_up(ends, each)
         return self._judged(values, objective[first], columns, ends[first], ends[second])
+
+    def _best_and_runner_up(self, minima: Guesses, row: Ints) -> tuple[Ints, Ints]:
+        """Of each `row`'s minima, the best, and the one that adds most to the answer's variance.
+
+        The second lowest will not do. It may be the best over again, and hide a mirror image.
+        """
+        firsts = np.unique(np.sort(row), return_index=True)[1]
+        best = np.lexsort([minima.cost, row])[firsts]
+        if len(best) == len(row):
+            return best, best
+        items, leader = self.asked.items(minima.x, minima.there), best[row]
+        gaps = self.asked.distances(items[leader], items) / self.asked.reach(items[leader])
+        added = 2 * np.log(np.nan_to_num(gaps).max(axis=1)) - minima.cost / 2
+        return best, np.lexsort([minima.cost, -added, row])[firsts]
 
     def _judged(
         self, values: Floats, objective: Objective, columns: Ints, best: Guesses, other: Guesses

@@ -148,7 +148,7 @@ def test_a_magnet_far_from_where_the_bench_says_is_found_but_not_ok():
 
 def test_a_mirror_image_that_the_bench_allows_is_ambiguous():
     bench = ARRAY.changed({"sensors.array.axes": "z", "sources.magnet.position_mm": [5, 3, -30]})
-    answers, errors = answered(bench, {}, 20)
+    answers, errors = answered(bench, {}, 300)
     assert set(answers["reason"]) == {"ambiguous"}
     assert np.median(errors) < 1e-3, "it answers below the array"
 
