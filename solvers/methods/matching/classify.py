@@ -24,9 +24,7 @@ from twin.simulation.nominal import carrier_pose
 
 _DRAWS_PER_CLASS = 12_000
 _LABEL_STEPS = 2000
-_BEYOND = (
-    2.6  # Deviations outside all draws, which a target on their very edge shows 1 in 200 times.
-)
+_BEYOND = 2.6  # Deviations outside all draws. A target on their edge shows it 1 in 200 times.
 _RUNS_AT_ONCE = 64
 _POSE = ("position", "moment", "covariance")
 _STEP = 0.01  # Of a cell's spread.
@@ -71,7 +69,8 @@ class Classifier:
             steps = self._labels.steps(smoothed_travel(self._asked.model.bench, recording))
         # A run with no readings keeps these NaN.
         ratios, shifts = np.zeros((1, len(spread))), np.zeros((1, *spread.shape[:2]))
-        nothing = Matches(ratios, shifts, np.zeros(1, bool), np.eye(spread.shape[1])[None])
+        unit = np.eye(spread.shape[1])[None]
+        nothing = Matches(ratios, shifts, np.zeros(1, bool), unit, np.ones(1))
         answers: Answers = {
             key: np.repeat(np.nan * it, len(residuals), 0)
             for key, it in self._weighed(nothing, steps[:1]).items()
@@ -105,12 +104,17 @@ class Classifier:
         shares[:, 0] = expit(-odds)
         each = cells.x + (matches.shift.swapaxes(0, 1) @ cells.spread).swapaxes(0, 1)
         x, best = (weights[:, None] @ each)[:, 0], log_shares.argmax(axis=1)
-        apart, spread = each - x[:, None], cells.spread[matches.log_ratio.argmax(axis=1)]
+        apart, likeliest = each - x[:, None], cells[matches.log_ratio.argmax(axis=1)]
         # Within the likeliest cell, and between the cells.
-        covariance = spread.mT @ matches.covariance @ spread
+        covariance = likeliest.spread.mT @ matches.covariance @ likeliest.spread
         covariance += apart.mT @ (weights[..., None] * apart)
-        beyond = abs(x - x.clip(*self._range)) > _BEYOND * np.sqrt(np.einsum("rii->ri", covariance))
-        unlike = ((beyond & self._varies).any(axis=1) | matches.strained) & (odds > 0)
+        margins = _BEYOND * np.sqrt(np.einsum("rii->ri", covariance))
+        unlike = matches.strained | (self._excess(x) > margins).any(axis=1)
+        # Under the prior, a far target passes for a smaller one on the edge of the bench's region.
+        shift, fits_better = matches.freed()
+        freed = likeliest.x + (shift[:, None] @ likeliest.spread)[:, 0]
+        unlike |= fits_better & self._excess(freed)[:, self._asked.moving].any(axis=1)
+        unlike &= odds > 0
         answers = {
             "probabilities": shares,
             "code": np.select([~matches.explained, unlike], [Reason.EXCESS, Reason.PRIOR]),
@@ -123,6 +127,10 @@ class Classifier:
             weights *= expit(odds)[:, None]
             answers["at_samples"] = self._labels.shares(weights, matches.shift, steps)
         return answers
+
+    def _excess(self, x: Floats) -> Floats:
+        """How far each coordinate lies outside all that the bench draws."""
+        return np.asarray(abs(x - x.clip(*self._range)) * self._varies)
 
 
 _classifier = lru_cache(maxsize=2)(Classifier)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
 from solvers.noise.clutter import Clutter, ClutterFilter
-from solvers.noise.matrices import inverse_roots, span_of
+from solvers.noise.matrices import inverse_roots, solve_damped, span_of
 from twin.compiled import compiled, inlined
 from twin.numerics.arrays import Bools, Floats
 from twin.numerics.samples import dense
@@ -20,6 +20,7 @@ _CERTAIN = 1e8  # A larger log-likelihood ratio would round away what parts the 
 _SPANNING_TEMPLATES = 400
 _CHANCE, _SLACK = 1e-4, 2.0  # For a χ² whose covariance is an estimate, with long tails.
 _LEAK = 0.3  # The share of a signal that a unit's errors may put outside the templates' span.
+_FREED = 10.0  # A prior this many times as wide hardly counts.
 _UNSEEN = 2e-3  # Of the noise's power. Directions with less signal are left out.
 
 
@@ -60,16 +61,34 @@ class Matches:
     """(run, template, freedom): the most likely u."""
     explained: Bools
     """(run,): noise and one template, or none, account for the readings."""
-    covariance: Floats
-    """(run, freedom, freedom): that of u, under the likeliest template."""
+    precision: Floats
+    """(run, freedom, freedom): that of u under the likeliest template, with its prior."""
+    variance: Floats
+    """(run,): the factor on the inverse of that which gives an honest covariance."""
+
+    @property
+    def covariance(self) -> Floats:
+        return np.asarray(self.variance[:, None, None] * np.linalg.inv(self.precision))
 
     @property
     def strained(self) -> Bools:
         """(run,): even the likeliest template needs a u that is too far out."""
-        shift = self.shift[np.arange(len(self.shift)), self.log_ratio.argmax(axis=1)]
-        return np.asarray(
-            np.vecdot(shift, shift) > _SLACK * chdtri(max(shift.shape[1], 1), _CHANCE)
-        )
+        return np.asarray(np.vecdot(self._likeliest, self._likeliest) > _SLACK * self._rarely)
+
+    def freed(self) -> tuple[Floats, Bools]:
+        """The likeliest template's u with hardly any prior, and whether that fits far better."""
+        u = self._likeliest
+        pull = (self.precision @ u[..., None])[..., 0]
+        free = solve_damped(self.precision - (1 - _FREED**-2) * np.eye(u.shape[1]), pull)
+        return free, np.vecdot(free - u, pull) > self._rarely
+
+    @property
+    def _likeliest(self) -> Floats:
+        return np.asarray(self.shift[np.arange(len(self.shift)), self.log_ratio.argmax(axis=1)])
+
+    @property
+    def _rarely(self) -> float:
+        return float(chdtri(max(self.shift.shape[2], 1), _CHANCE))
 
 
 class MatchedFilter:
@@ -139,12 +158,13 @@ class MatchedFilter:
         explained = misfit < _SLACK * chdtri(rank, _CHANCE)
         allowed = _SLACK**2 * chdtri(max(white.shape[1] - rank, 1), _CHANCE) + _LEAK**2 * inside
         # A family's errors are those of its usual signal. A stronger one, or a worse fit, has more.
-        variance = _SLACK * np.maximum(np.maximum(sizes, misfit / rank), 1)[:, None, None]
+        variance = _SLACK * np.maximum(np.maximum(sizes, misfit / rank), 1)
         return Matches(
             np.hstack(ratios) - np.maximum(nothing, scores - _CERTAIN)[:, None],
             np.hstack(shifts),
             explained & (outside < allowed),
-            variance * np.linalg.inv(spreads @ spreads.mT + np.eye(self._freedoms)),
+            spreads @ spreads.mT + np.eye(self._freedoms),
+            variance,
         )
 
 

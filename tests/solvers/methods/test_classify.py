@@ -42,11 +42,11 @@ def test_balls_are_told_apart_with_honest_probabilities(balls):
     assert (squares < 7.81).mean() > 0.92 and np.median(squares) > 1 and squares.max() < 36
 
 
-def test_a_ball_far_outside_its_region_is_mostly_not_ok(balls):
-    actual = twin.load_bench("iron-balls", {"sources.ball.position_mm": [-500, 0, 0]})
-    recording = twin.simulate(actual, 40, seed=1)
-    answers = balls[0](without_truth(recording.isel(run=recording.true_class.values > 0)))
-    assert answers["ok"].mean() < 0.4
+@pytest.mark.parametrize("place", [[-500, 0, 0], [-800, 100, 0], [0, 0, -200]])
+def test_a_ball_far_outside_its_region_does_not_pass_for_one_on_its_edge(balls, place):
+    changes = {"sources.ball.position_mm": place, "sources.ball.present": 1}
+    answers = balls[0](without_truth(twin.simulate(twin.load_bench("iron-balls", changes), 60, 1)))
+    assert answers["ok"].mean() <= 0.1
     assert (answers["reason"] == "prior").mean() > 0.5
 
 
