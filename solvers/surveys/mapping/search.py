@@ -10,14 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.noise.diagnosis import Linearised, p_value
-from solvers.noise.matrices import inverse_normal
 from solvers.noise.reasons import FALSE_ALARMS, SEARCHED_PLACES, Reason
 from solvers.surveys.mapping.candidates import candidates
 from solvers.surveys.mapping.places import Buried
 from solvers.surveys.mapping.shared import KNOWN, Shared
 from solvers.surveys.mapping.site import LARGEST_GROUP, PILOTS, Site
 from solvers.surveys.mapping.targets import Target, judged
-from solvers.surveys.mapping.window import RADIUS, Errors, Window, with_prior
+from solvers.surveys.mapping.window import RADIUS, Errors, Window, strengths_of, with_prior
 from twin.numerics.arrays import Floats
 
 _ROUNDS, _PILOT_ROUNDS = 8, 4
@@ -137,7 +136,7 @@ class Search:
             return None
         dipoles, cost = window.descend(window.dipoles[None])
         fit = window.linearised(dipoles)
-        strengths = _strengths(with_prior(fit, np.full(3, KNOWN)), dipoles)
+        strengths = strengths_of(with_prior(fit, np.full(3, KNOWN)), dipoles)
         if strengths.min() < _SURE * max(cost / len(window.rows), 1):
             weakest = int(strengths.argmin())
             rest = np.delete(dipoles, weakest, axis=0)
@@ -187,11 +186,3 @@ def _split(dipoles: Floats, peak: Floats, depth: float) -> list[Floats]:
     half = dipoles[0] * [1, 1, 1, 0.5, 0.5, 0.5] + [0, 0, 0.1 * depth, 0, 0, 0]
     steps = 0.35 * depth * np.c_[np.cos(angle), np.sin(angle), np.zeros((2, 4))]
     return [np.array([half - step, *dipoles[1:], half + step]) for step in steps]
-
-
-def _strengths(fit: Linearised, dipoles: Floats) -> Floats:
-    """For each dipole, the χ² by which its moment differs from none."""
-    blocks = [fit.inverse[0, i + 3 : i + 6, i + 3 : i + 6] for i in range(0, dipoles.size, 6)]
-    precisions = inverse_normal(np.nan_to_num(blocks, posinf=1e30))[0]
-    moments = dipoles[:, 3:]
-    return np.asarray(np.nan_to_num(np.einsum("di,dij,dj->d", moments, precisions, moments)))

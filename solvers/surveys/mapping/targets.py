@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import chdtri
 
 from solvers.noise.diagnosis import diagnose
 from solvers.noise.model import UNKNOWN
 from solvers.noise.reasons import TOLERANCE, Reason, implausible, words
-from solvers.surveys.mapping.window import Window, with_prior
+from solvers.surveys.mapping.window import Window, strengths_of, with_prior
 from twin.numerics.arrays import Floats
 
 
@@ -52,11 +53,14 @@ def judged(window: Window, wanted: list[int], shared_error: Floats) -> Iterator[
     fit = with_prior(window.linearised(dipoles), shared_error)
     scatter = np.sqrt(fit.cost[0] / len(window.rows)) * window.errors.noise
     (_, low), (_, high) = window.bounds
+    # Bumps of magnetic ground fit as dipoles whose moments' 95% regions hold 0.
+    faint = strengths_of(fit, dipoles) < chdtri(3, 0.05)
     for index in wanted:
         dipole, block = dipoles[index], slice(6 * index, 6 * index + 6)
         covariance = fit.inverse[0, block, block]
         nearest = np.linalg.norm(window.places.points - dipole[:3], axis=1).min()
         flags: dict[Reason, ArrayLike] = {
+            Reason.NO_SOURCE: faint[index],
             Reason.LOOSE: np.any((dipole[:3] <= low) | (dipole[:3] >= high)),
             Reason.IMPLAUSIBLE: implausible("moment", np.linalg.norm(dipole[3:])),
         }

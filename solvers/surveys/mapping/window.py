@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.noise.diagnosis import Linearised
-from solvers.noise.matrices import solve_damped
+from solvers.noise.matrices import inverse_normal, solve_damped
 from solvers.noise.model import TWIN, Noise
 from solvers.optimise.descent import Objective, descend
 from solvers.surveys.mapping.lines import Lines
@@ -227,6 +227,14 @@ def with_prior(fit: Linearised, shared_error: Floats) -> Linearised:
     """A window's fit, with these standard errors on the lag and the Earth's direction."""
     stiffness = np.r_[np.zeros(fit.jacobian.shape[1] - 3), 1 / shared_error]
     return replace(fit, stiffness=stiffness[None])
+
+
+def strengths_of(fit: Linearised, dipoles: Floats) -> Floats:
+    """For each dipole, the χ² by which its moment differs from none."""
+    blocks = [fit.inverse[0, i + 3 : i + 6, i + 3 : i + 6] for i in range(0, dipoles.size, 6)]
+    precisions = inverse_normal(np.nan_to_num(blocks, posinf=1e30))[0]
+    moments = dipoles[:, 3:]
+    return np.asarray(np.nan_to_num(np.einsum("di,dij,dj->d", moments, precisions, moments)))
 
 
 def _tents(position: Floats) -> Floats:

@@ -78,8 +78,9 @@ def test_anomalies_that_overlap_are_separated():
     assert_allclose(sorted(it.depth for it in survey.targets), [0.7, 0.8], atol=0.04)
 
 
-def test_rough_ground_is_no_target():
-    rough = gaussian_filter(np.random.default_rng(1).normal(size=(41, 41)), 3)
+@pytest.mark.parametrize("seed", [1, 6, 8])  # On the last two, some bumps fit as dipoles.
+def test_rough_ground_is_no_target(seed):
+    rough = gaussian_filter(np.random.default_rng(seed).normal(size=(41, 41)), 3)
     x, y, _ = np.round(walked() * 5).astype(int).T
     ground = 1e-9 * rough[x, y] / rough.std()
     assert solvers.map_survey(walked(), 49e-6 + noise()).targets == ()
