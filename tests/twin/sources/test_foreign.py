@@ -131,12 +131,27 @@ def test_iron_is_drawn_by_its_outline():
         (magpylib.Sensor(), "Sensor is no source"),
         (magpylib.magnet.Cuboid(dimension=(1, 1, 1)), "Cuboid has no polarization"),
         (magpylib.misc.Dipole(moment=J, position=[(0, 0, 0), (1, 0, 0)]), "has a path"),
-        (magpylib.current.Circle(diameter=[1, 2], current=1), "path over its diameter"),
-        (magpylib.current.Circle(diameter=1, current=[1, 2]), "path over its current"),
-        (magpylib.magnet.Tetrahedron(vertices=CORNERS, polarization=[J, J]), "its polarization"),
-        (magpylib.magnet.Cylinder(dimension=[(1, 2)] * 3, polarization=J), "its dimension"),
     ],
 )
 def test_what_has_no_single_field_is_refused(thing, message):
     with pytest.raises(twin.InputError, match=rf"sources\[0\]: .*{message}"):
         twin.Scene([thing])
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "varying"),
+    [
+        (magpylib.current.Circle, {"diameter": [1, 2], "current": 1}, "diameter"),
+        (magpylib.current.Circle, {"diameter": 1, "current": [1, 2]}, "current"),
+        (
+            magpylib.magnet.Tetrahedron,
+            {"vertices": CORNERS, "polarization": [J, J]},
+            "polarization",
+        ),
+        (magpylib.magnet.Cylinder, {"dimension": [(1, 2)] * 3, "polarization": J}, "dimension"),
+    ],
+)
+def test_a_path_over_a_size_or_strength_is_refused(kind, keys, varying):
+    pytest.importorskip("magpylib", minversion="6", reason="such paths came with magpylib 6")
+    with pytest.raises(twin.InputError, match=rf"sources\[0\]: .*path over its {varying}"):
+        twin.Scene([kind(**keys)])
