@@ -17,6 +17,7 @@ from learn.training.checkpoints import Checkpoints, State
 from learn.training.soap import Soap
 from twin.schema.errors import InputError
 from twin.schema.files import PathLike
+from twin.schema.memory import keeping_large_blocks
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -147,6 +148,7 @@ def mean_loss(
     return total / count_of(examples)
 
 
+@keeping_large_blocks()
 def _run_epoch(
     module: Module,
     loss: Callable[[Module, Examples], Tensor],

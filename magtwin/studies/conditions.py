@@ -31,7 +31,7 @@ class Conditions:
         return [
             condition
             for condition, found in self.rows
-            if all(abs(found[name] - it) <= NEAR for name, it in self.published.items())
+            if all(round(abs(found[name] - it), 9) <= NEAR for name, it in self.published.items())
         ]
 
     @property

@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,19 @@ def test_a_split_never_parts_the_runs_of_a_group(by):
 def test_a_split_by_run_is_refused():
     with pytest.raises(twin.InputError, match="leak"):
         learn.split(twin.simulate("magnet-array", 10), by="run")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
+def test_steps_reuse_their_large_blocks():
+    import resource
+
+    faults = []
+
+    def loss_with_a_workspace(module, batch):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        bytearray(2**26)
+        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+        return squared_error(module, batch)
+
+    learn.fit(new_module(), loss_with_a_workspace, examples(320), learn.Recipe(5))
+    assert np.median(faults) < 2**4  # Under one block's pages, even huge ones.

@@ -2,7 +2,8 @@
 
 import ctypes
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from twin.schema.errors import InputError
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD. The pad is what keeps a thread's heaps.
 _MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
+_M_MMAP_MAX, _USUAL_MMAP_MAX = -4, 2**16
 
 
 def free_memory() -> float:
@@ -30,9 +32,22 @@ def free_memory() -> float:
 @cache
 def keep_freed_memory() -> None:
     """Or glibc hands each batch's memory back, and the next batch waits for new pages."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, size)
+    for option, size in _MALLOC_OPTIONS.items():
+        _set_malloc(option, size)
+
+
+@contextmanager
+def keeping_large_blocks() -> Iterator[None]:
+    """Also keep blocks of over 32 MB, which glibc's threshold cannot cover.
+
+    This suits a loop that asks for the same sizes each time. Other work would fragment the heap.
+    """
+    keep_freed_memory()
+    _set_malloc(_M_MMAP_MAX, 0)
+    try:
+        yield
+    finally:
+        _set_malloc(_M_MMAP_MAX, _USUAL_MMAP_MAX)
 
 
 def check_fits(size: float, what: str, advice: str) -> None:
@@ -42,3 +57,8 @@ def check_fits(size: float, what: str, advice: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB, which is over half of the "
             f"{free / 1e9:,.1f} GB of memory that is free; {advice}"
         )
+
+
+def _set_malloc(option: int, value: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(option, value)

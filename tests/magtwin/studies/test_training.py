@@ -56,3 +56,7 @@ def test_a_condition_reproduces_a_paper_only_if_every_figure_is_near():
     ]
     assert 'under "b".' in Conditions("", rows, {"detection": 0.99, "class": 0.98}).verdict
     assert "no condition" in Conditions("", rows[::2], {"detection": 0.99, "class": 0.98}).verdict
+
+
+def test_exactly_two_points_off_is_near():
+    assert Conditions("", [(Condition("a"), {"class": 0.92})], {"class": 0.9}).reproducing
