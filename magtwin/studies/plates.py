@@ -166,7 +166,9 @@ def _conditions(rerun: Rerun, networks: dict[str, Trained]) -> Conditions:
         return {title: networks[name].scores[OVERLAPPED][score] for title, name, score in pair}
 
     return Conditions(
-        note=f"The best pair, trained anew on {FIXED} with other values than those that we assume.",
+        note=f"The best pair, trained anew on {FIXED} with other values than those that we assume. "
+        "The label is wider than the signal of the weakest plates, so the one-way detector must go "
+        "on reporting a plate after its signal has passed.",
         rows=[(CONDITIONS[it], accuracies(it)) for it in rerun.plan.conditions],
         published=dict(zip(titles, _PUBLISHED.values(), strict=True)),
     )
