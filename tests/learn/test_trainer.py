@@ -1,4 +1,6 @@
 import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -122,15 +124,18 @@ def test_a_split_by_run_is_refused():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
 def test_steps_reuse_their_large_blocks():
-    import resource
+    # A process of its own: after a failed allocation, glibc uses an arena too small for the block.
+    script = """
+import resource, statistics, torch, learn
+faults = []
 
-    faults = []
+def loss_with_a_workspace(module, batch):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    bytearray(2**26)
+    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    return module(batch["x"]).square().mean()
 
-    def loss_with_a_workspace(module, batch):
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        bytearray(2**26)
-        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
-        return squared_error(module, batch)
-
-    learn.fit(new_module(), loss_with_a_workspace, examples(320), learn.Recipe(5))
-    assert np.median(faults) < 2**4  # Under one block's pages, even huge ones.
+learn.fit(torch.nn.Linear(2, 1), loss_with_a_workspace, {"x": torch.ones(320, 2)}, learn.Recipe(5))
+assert statistics.median(faults) < 2**4, faults  # Under one block's pages, even huge ones.
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
